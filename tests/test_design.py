@@ -12,7 +12,7 @@ from tests.wire import ROOT
 
 LAYERS = [
     {"windows"},
-    {"addresses", "files", "spelling", "extras", "portability"},
+    {"addresses", "collector", "files", "spelling", "extras", "portability"},
     {"protocol", "switch"},
     {"options"},
     {"dispatch"},

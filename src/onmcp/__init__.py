@@ -3,67 +3,70 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from onmcp.catalog.entry import Entry, Inclusion
-from onmcp.catalog.prompts import PromptEntry, PromptsList
-from onmcp.catalog.resource_templates import ResourceTemplatesList, TemplateEntry
-from onmcp.catalog.resources import ResourceEntry
-from onmcp.catalog.source import Changes, Source
-from onmcp.catalog.tools import ToolEntry, ToolsList
-from onmcp.engine.call import Call, current_request
-from onmcp.engine.request import (
-    CompletionRequest,
-    InitializeRequest,
-    ListRequest,
-    PromptRequest,
-    Request,
-    ResourceRequest,
-    SetLevelRequest,
-    ToolRequest,
-)
-from onmcp.engine.response import (
-    CompletionResponse,
-    InitializeResponse,
-    PromptResponse,
-    PromptsListResponse,
-    ResourceResponse,
-    ResourcesListResponse,
-    ResourceTemplatesListResponse,
-    Response,
-    ToolResponse,
-    ToolsListResponse,
-)
-from onmcp.engine.session import Session
-from onmcp.events import Component, Event, event
-from onmcp.extension import Extension
-from onmcp.features.confirmation import Confirmation
-from onmcp.hosts.base import Host, Service
-from onmcp.hosts.connection import Connection
-from onmcp.hosts.http.host import HTTPHost
-from onmcp.hosts.http.messages import HTTPRequest, HTTPResponse
-from onmcp.hosts.stdio import StdioHost
-from onmcp.hosts.wire import WireMessage
-from onmcp.marks import prompt, resource, tool
-from onmcp.module import MCPModule
-from onmcp.options import Options, Principal
-from onmcp.protocol.content import (
-    AudioContent,
-    BlobContents,
-    EmbeddedResource,
-    ImageContent,
-    PromptMessage,
-    ResourceLink,
-    TextContent,
-    TextContents,
-    link,
-)
-from onmcp.protocol.errors import InvalidParams, MCPError, ResourceNotFound, ToolError
-from onmcp.protocol.listings import Annotations, Icon, Resource, ToolAnnotations
-from onmcp.protocol.methods import Method, Notification
-from onmcp.protocol.params import CancelledNotification, Params, ProgressNotification
-from onmcp.protocol.results import Result, ToolResult
-from onmcp.protocol.schema import Schema
-from onmcp.resources_list import ResourcesList
-from onmcp.server import MCPServer
+from onmcp.collector import making_lasting_objects
+
+with making_lasting_objects():  # collecting among these would take a fifteenth of a server's start
+    from onmcp.catalog.entry import Entry, Inclusion
+    from onmcp.catalog.prompts import PromptEntry, PromptsList
+    from onmcp.catalog.resource_templates import ResourceTemplatesList, TemplateEntry
+    from onmcp.catalog.resources import ResourceEntry
+    from onmcp.catalog.source import Changes, Source
+    from onmcp.catalog.tools import ToolEntry, ToolsList
+    from onmcp.engine.call import Call, current_request
+    from onmcp.engine.request import (
+        CompletionRequest,
+        InitializeRequest,
+        ListRequest,
+        PromptRequest,
+        Request,
+        ResourceRequest,
+        SetLevelRequest,
+        ToolRequest,
+    )
+    from onmcp.engine.response import (
+        CompletionResponse,
+        InitializeResponse,
+        PromptResponse,
+        PromptsListResponse,
+        ResourceResponse,
+        ResourcesListResponse,
+        ResourceTemplatesListResponse,
+        Response,
+        ToolResponse,
+        ToolsListResponse,
+    )
+    from onmcp.engine.session import Session
+    from onmcp.events import Component, Event, event
+    from onmcp.extension import Extension
+    from onmcp.features.confirmation import Confirmation
+    from onmcp.hosts.base import Host, Service
+    from onmcp.hosts.connection import Connection
+    from onmcp.hosts.http.host import HTTPHost
+    from onmcp.hosts.http.messages import HTTPRequest, HTTPResponse
+    from onmcp.hosts.stdio import StdioHost
+    from onmcp.hosts.wire import WireMessage
+    from onmcp.marks import prompt, resource, tool
+    from onmcp.module import MCPModule
+    from onmcp.options import Options, Principal
+    from onmcp.protocol.content import (
+        AudioContent,
+        BlobContents,
+        EmbeddedResource,
+        ImageContent,
+        PromptMessage,
+        ResourceLink,
+        TextContent,
+        TextContents,
+        link,
+    )
+    from onmcp.protocol.errors import InvalidParams, MCPError, ResourceNotFound, ToolError
+    from onmcp.protocol.listings import Annotations, Icon, Resource, ToolAnnotations
+    from onmcp.protocol.methods import Method, Notification
+    from onmcp.protocol.params import CancelledNotification, Params, ProgressNotification
+    from onmcp.protocol.results import Result, ToolResult
+    from onmcp.protocol.schema import Schema
+    from onmcp.resources_list import ResourcesList
+    from onmcp.server import MCPServer
 
 if TYPE_CHECKING:
     from onmcp.client import AsyncMCPClient, MCPClient

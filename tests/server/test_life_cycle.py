@@ -206,6 +206,27 @@ def test_run_collects_at_the_newer_pythons_pace_unless_the_application_has_its_o
         gc.set_threshold(*former)
 
 
+@pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_collector_as_it_was_and_loses_no_garbage(setting):
+    program = f"""
+import gc, weakref
+class Ring: pass
+kept = [[] for _ in range(5000)]
+{setting}
+ring = Ring()
+ring.next, seen = ring, weakref.ref(ring)
+def state(): return gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > len(kept)
+before = state()
+import onmcp
+del ring
+after = state()
+gc.collect()
+print(before == after, seen())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("True None\n", "")
+
+
 QUITTING = """
 import asyncio, sys, threading, time, onmcp
 

@@ -11,13 +11,13 @@ from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from onmcp.collector import newer_pace
 from onmcp.dispatch.application import MainThread
 from onmcp.dispatch.base import Dispatcher, current_caller, log
 from onmcp.dispatch.loop import running_loop, spawn
 from onmcp.dispatch.steps import POLL_SECONDS, wait_until
 from onmcp.dispatch.workers import end_idle_workers
 from onmcp.events import NOTHING, Component, Event, event
-from onmcp.hosts.collector import newer_pace
 from onmcp.hosts.lifespans import lifespans_of
 from onmcp.hosts.run import Run, server_runs
 from onmcp.hosts.run import Service as Service
