@@ -1,8 +1,15 @@
 """However a handler says no, the bound function does not run."""
 
-import pytest
+import json
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection
 
-from onmcp import MCPError, ToolResult
+import numpy as np
+import pytest
+from starlette.responses import JSONResponse
+
+from onmcp import MCPError, Principal, ToolResult
 
 REQUESTS = {
     "on_request_tool": ("tools/call", {"name": "t"}),
@@ -68,8 +75,55 @@ def test_a_guard_that_returns_a_reason_fails_the_request(server, connect, runs, 
     assert not runs
 
 
-@pytest.mark.parametrize("value", [True, 12, (None, None)])
+@pytest.mark.parametrize("value", [True, np.True_, 0, 12, 200, 399, 600, 403.0, (None, None), (None, 12)])
 def test_what_a_guard_returns_by_the_way_is_ignored(server, connect, runs, value):
     server.on_request = lambda session, request, response: value
     connect().tool("t")
     assert runs == [1]
+
+
+@pytest.mark.parametrize(
+    ("value", "code"),
+    [(403, 403), (HTTPStatus.TOO_MANY_REQUESTS, 429), (({}, 404), 404), (-32602, -32602), (np.False_, 403)],
+)
+def test_a_guard_may_return_an_error_code(server, connect, runs, value, code):
+    client = connect()
+    server.on_request = lambda session, request, response: value
+    assert client.error("tools/call", name="t")["code"] == code
+    assert not runs
+
+
+@pytest.fixture(params=["on_http_request", "on_authenticate"])
+def status_after(request, server, host):
+    """The status of a request, when a handler returns this value and another has let the caller in."""
+
+    def status_after(value):
+        server.on_authenticate.connect(lambda request, response: setattr(response, "principal", "ada"))
+        setattr(server, request.param, lambda request, response: value)
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+        message = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+        with closing(HTTPConnection("127.0.0.1", host.port)) as connection:
+            connection.request("POST", "/mcp", json.dumps(message), {"Content-Type": "application/json"})
+            return connection.getresponse().status
+
+    status_after.event = request.param
+    return status_after
+
+
+@pytest.mark.parametrize(
+    ("value", "status"),
+    [
+        *((value, 200) for value in (None, True, 0, 12, 200, (None, None), Principal("ada"))),
+        (429, 429),
+        (HTTPStatus.FORBIDDEN, 403),
+        (-32602, 403),
+        (MCPError(403, "No"), 403),
+        *((value, 500) for value in (PermissionError(), PermissionError, "No", ("No", 403), JSONResponse({}, 403))),
+    ],
+)
+def test_the_handlers_of_http_requests_refuse_as_guards_do(status_after, value, status):
+    assert status_after(value) == status
+
+
+def test_false_refuses_an_http_request(status_after):
+    assert status_after(False) == {"on_http_request": 403, "on_authenticate": 401}[status_after.event]

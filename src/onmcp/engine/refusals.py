@@ -1,7 +1,12 @@
 """What a handler returns is ignored, unless it looks like a refusal. Then the request fails, to be safe."""
 
+from onmcp.options import Principal
 from onmcp.protocol.errors import MCPError
+from onmcp.protocol.foreign import class_names
 from onmcp.protocol.results import Result
+
+ERROR_STATUSES = range(400, 600)
+_JSON_RPC_CODES = range(-32768, -31999)
 
 
 def check_handler_value(value: object) -> None:
@@ -13,11 +18,28 @@ def check_handler_value(value: object) -> None:
 
 
 def check_guard_value(value: object) -> None:
-    """The same, and False refuses too. A reason, alone or as in `"No", 403`, is a mistake that must not pass."""
-    if value is False:
-        raise MCPError(403, "The request was refused")
-    if isinstance(value, str | bytes) or (isinstance(value, tuple) and any(isinstance(each, str) for each in value)):
-        raise TypeError(
-            "A handler of on_request returned text; raise MCPError(403, reason) to refuse, or return None to allow"
-        )
+    """The same, and False or an error code refuses too."""
+    if refusal := returned_refusal(value, "on_request"):
+        raise refusal
+
+
+def returned_refusal(value: object, event: str, code_of_false: int = 403) -> MCPError | None:
+    """The error that False or an error code stands for. None for a value that cannot be meant as a refusal.
+
+    Raises:
+        TypeError: It is a reason, alone or as in `"No", 403`, or a web framework's response. These must not pass.
+        Exception: As `check_handler_value` does.
+    """
+    if value is True or isinstance(value, Principal):
+        return None
+    if value is False or (class_names(type(value), ("numpy",))[:1] in (["bool"], ["bool_"]) and not value):
+        return MCPError(code_of_false, "The request was refused")
     check_handler_value(value)
+    for part in value if isinstance(value, tuple) else (value,):
+        if isinstance(part, str | bytes) or "Response" in class_names(type(part), ("starlette", "werkzeug")):
+            found = "text" if isinstance(part, str | bytes) else f"a {type(part).__name__}"
+            advice = "raise MCPError(403, reason) to refuse, or return None to allow"
+            raise TypeError(f"A handler of {event} returned {found}; {advice}")
+        if isinstance(part, int) and (int(part) in ERROR_STATUSES or int(part) in _JSON_RPC_CODES):
+            return MCPError(int(part), f"The request was refused: a handler of {event} returned {int(part)}")
+    return None

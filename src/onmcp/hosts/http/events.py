@@ -1,10 +1,19 @@
 """The events of HTTP requests."""
 
+from functools import partial
 from typing import Any
 
+from onmcp.engine.refusals import ERROR_STATUSES, returned_refusal
 from onmcp.events import NOTHING, event
 from onmcp.hosts.http.messages import HTTPRequest, HTTPResponse
+from onmcp.hosts.http.statuses import HTTPError
 from onmcp.hosts.wire import WireEvents
+
+
+def _check_value(name: str, status_of_false: int, value: object) -> None:
+    """What refuses in a guard refuses here too, with an HTTP status."""
+    if refusal := returned_refusal(value, name, status_of_false):
+        raise HTTPError(refusal.message, refusal.code) if refusal.code in ERROR_STATUSES else refusal
 
 
 class HTTPEvents(WireEvents):
@@ -27,13 +36,13 @@ class HTTPEvents(WireEvents):
         """A response, or a stream's head, is about to be sent."""
         return NOTHING
 
-    on_http_request = event(do_http_request)
+    on_http_request = event(do_http_request, check_returned=partial(_check_value, "on_http_request", 403))
     """An HTTP request has arrived, before authentication. Set `response.handled` to answer it yourself.
 
     The GET that opens a session's stream can only be refused, with a code from 400 up.
     Handlers take `(request, response)`.
     """
-    on_authenticate = event(do_authenticate)
+    on_authenticate = event(do_authenticate, check_returned=partial(_check_value, "on_authenticate", 401))
     """Set `response.principal` to let the request in. Handlers take `(request, response)`."""
     on_http_response = event(do_http_response)
     """A response, or a stream's head, is about to be sent. Handlers take `(request, response)`."""
