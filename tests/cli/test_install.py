@@ -170,7 +170,7 @@ def test_another_servers_entry_is_replaced_only_on_request(theirs, ours):
     [
         ({"command": "C:\\Old\\stock.exe", "args": ["--onmcp-bridge", "app:a"]}, {"app": "a"}),
         ({"command": "/old/python3.9", "args": ["-m", "stock"]}, {"command": [sys.executable, "-m", "stock"]}),
-        ({"url": URL, "headers": {"X-Key": "old"}}, {"url": URL}),
+        ({"url": URL, "headers": {"X-Key": "old"}}, {"url": URL, "headers": {"x-key": "new"}}),
     ],
 )
 def test_the_same_servers_entry_is_brought_up_to_date(old, ours):
@@ -224,7 +224,37 @@ def test_an_update_keeps_what_the_user_added_to_the_entry():
     install("gemini-cli", "s", app="a")
     new = json.loads(path.read_text().replace("// moved", "", 1))["mcpServers"]["s"]
     assert "// moved" in path.read_text()
-    assert (new["command"], new["timeout"], new["env"]) == (sys.executable, 5, {"A": "b"})
+    assert (new["command"], new["timeout"], new["env"]) == (sys.executable, 5, {"A": "b", "ONMCP_API_KEY": "old"})
+
+
+@pytest.mark.parametrize("client", ["claude-desktop", "codex", "cursor"])
+@pytest.mark.parametrize(
+    "given", [{}, {"Authorization": "Bearer new"}, {"Authorization": "Basic new"}, {"X-Team": "b"}, {"X-More": "c"}]
+)
+def test_an_update_keeps_the_headers_that_it_is_not_given(client, given):
+    read, old = tomllib.loads if client == "codex" else json.loads, {"X-Team": "a", "Authorization": "Bearer old"}
+    install(client, "s", url=URL, headers=old)
+    path = install(client, "s", url=URL, headers=given)
+    kept = {name: value for name, value in old.items() if name not in given}
+    assert read(path.read_text()) == read(client_config(client, "s", url=URL, headers=kept | given))
+
+
+def test_the_key_follows_its_server_and_no_other(monkeypatch):
+    monkeypatch.delenv("ONMCP_API_KEY", raising=False)
+    bridged = {"command": "onmcp", "args": ["bridge", URL], "env": {"ONMCP_API_KEY": "sesame"}}
+    path = settings_of("cursor", json.dumps({"mcpServers": {"s": bridged}}))
+    for _ in range(2):
+        output("install", URL, "--client", "cursor", "--name", "s")
+        assert json.loads(path.read_text())["mcpServers"]["s"]["headers"] == {"Authorization": "Bearer sesame"}
+    install("cursor", "s", url=URL + "2", replace=True)
+    assert "sesame" not in path.read_text()
+
+
+def test_a_placeholder_for_the_headers_stays():
+    entry = {"command": "onmcp", "args": ["bridge", URL], "env": {"ONMCP_HEADERS": "${env:MINE}"}}
+    path = settings_of("claude-desktop", json.dumps({"mcpServers": {"s": entry}}))
+    install("claude-desktop", "s", url=URL, headers={"Authorization": "Bearer new"})
+    assert json.loads(path.read_text())["mcpServers"]["s"]["env"] == entry["env"] | {"ONMCP_API_KEY": "new"}
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from onmcp.config.assistants import Assistant, assistant_named
 from onmcp.config.command import BRIDGE_OPTION, HEADERS_VARIABLE, KEY_VARIABLE, onmcp_command
 from onmcp.config.documents import new_document
 from onmcp.ipc.names import SCHEME, checked_name
+from onmcp.protocol.mirrors import HEADER_NAME
 
 Command = Sequence[str | os.PathLike[str]]
 
@@ -54,14 +55,20 @@ def entry_for(
     if url and not re.match(r"(?i)https?://\S|\$\{", url):  # no stricter, since an assistant may fill in ${NAME}
         raise ValueError("url= takes an HTTP URL, such as http://127.0.0.1:8000/mcp. For an AppHost, give app=")
     if url and assistant.url_field:
-        fields = {assistant.url_field: url} | ({assistant.headers_field: dict(headers)} if headers else {})
-        return _typed(assistant, "http") | fields
+        return _with_headers(assistant, _typed(assistant, "http") | {assistant.url_field: url}, headers)
     if command:
         program, *arguments = _absolute(command)
     else:
         program, *arguments = onmcp_command("bridge", url or SCHEME + checked_name(str(app).removeprefix(SCHEME)))
-    environment = {"env": _environment(headers)} if headers else {}
-    return _typed(assistant, "stdio") | {"command": program, "args": arguments} | environment
+    return _with_headers(assistant, _typed(assistant, "stdio") | {"command": program, "args": arguments}, headers)
+
+
+def keeping_headers(assistant: Assistant, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """A server's new entry, with each header of its old one that the new one does not set. The key is a header."""
+    given = _headers_of(assistant, new)
+    names = set(map(str.lower, given))
+    kept = {name: value for name, value in _headers_of(assistant, old).items() if name.lower() not in names}
+    return _with_headers(assistant, new, kept | given)
 
 
 def server_of(entry: Any) -> object:
@@ -82,6 +89,22 @@ def server_of(entry: Any) -> object:
 
 def _typed(assistant: Assistant, transport: str) -> dict[str, Any]:
     return {"type": transport} if transport in assistant.typed else {}
+
+
+def _with_headers(assistant: Assistant, entry: dict[str, Any], headers: Mapping[str, str] | None) -> dict[str, Any]:
+    if not headers:
+        return entry
+    return entry | ({"env": _environment(headers)} if "command" in entry else {assistant.headers_field: dict(headers)})
+
+
+def _headers_of(assistant: Assistant, entry: dict[str, Any]) -> dict[str, str]:
+    found = entry.get("env" if "command" in entry else assistant.headers_field)
+    texts = {name: str(value) for name, value in found.items() if value is not None} if isinstance(found, dict) else {}
+    if "command" not in entry:
+        return texts
+    lines = (map(str.strip, line.partition(":")) for line in texts.get(HEADERS_VARIABLE, "").splitlines())
+    headers = {name: value for name, colon, value in lines if colon and HEADER_NAME.fullmatch(name)}
+    return headers | ({"Authorization": f"Bearer {texts[KEY_VARIABLE]}"} if texts.get(KEY_VARIABLE) else {})
 
 
 def _environment(headers: Mapping[str, str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 from onmcp.config.assistants import Assistant, assistant_named
 from onmcp.config.command import HEADERS_VARIABLE, KEY_VARIABLE
 from onmcp.config.documents import Document, new_document
-from onmcp.config.entries import Command, entry_for, server_of
+from onmcp.config.entries import Command, entry_for, keeping_headers, server_of
 from onmcp.files import locked, replace_file
 
 Entry = dict[str, Any]
@@ -21,7 +21,7 @@ Check = Callable[[object], None]
 
 BACKUP_SUFFIX = ".onmcp.bak"
 _BYTE_ORDER_MARK = "\ufeff"
-_OUR_FIELDS = ("type", "command", "args", "url", "httpUrl", "headers", "http_headers", KEY_VARIABLE, HEADERS_VARIABLE)
+_OUR_FIELDS = ("type", "command", "args", "url", "httpUrl")
 
 
 def install(
@@ -44,7 +44,7 @@ def install(
         app: The name of an `AppHost`.
         url: In place of `app`: a server's URL.
         command: In place of `app`: a program for the assistant to start, and its arguments.
-        headers: For a `url`.
+        headers: For a `url`. An entry that is brought up to date keeps its other headers.
         replace: Take the name even if its entry leads to another application, URL or command.
 
     Returns:
@@ -133,10 +133,13 @@ def _edited(text: str, assistant: Assistant, key: str, entry: Entry | None, chec
     servers, others = _split(document, assistant.section)
     path, old = (assistant.section, key), servers.pop(key, None)
     check(old)
+    is_update = entry is not None and isinstance(old, dict) and server_of(old) == server_of(entry)
+    if entry is not None and is_update:
+        entry = keeping_headers(assistant, old, entry)
     changes: list[Change]
     if entry is None:
         changes = [] if old is None else [(path, None)]
-    elif isinstance(old, dict) and ("command" in old) == ("command" in entry) and server_of(old) == server_of(entry):
+    elif is_update and ("command" in old) == ("command" in entry):
         servers[key] = _merged(old, entry)
         changes = list(_differences(path, old, servers[key]))
     else:  # another server's variables and trust are not ours, and a command's settings may be refused for a URL
@@ -161,8 +164,9 @@ def _split(document: Document, section: str) -> tuple[Entry, Entry]:
 def _merged(old: Entry, new: Entry) -> Entry:
     """What the user has added to an entry stays, such as a timeout or a variable."""
     merged = {field: value for field, value in old.items() if field not in _OUR_FIELDS} | new
-    if isinstance(old.get("env"), dict):
-        merged["env"] = _merged(old["env"], new.get("env", {}))
+    if isinstance(old.get("env"), dict) and "env" in new:
+        stale = KEY_VARIABLE if HEADERS_VARIABLE in new["env"] else None  # it would override a new Authorization
+        merged["env"] = {name: value for name, value in old["env"].items() if name != stale} | new["env"]
     return merged
 
 
