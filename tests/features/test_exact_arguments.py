@@ -3,7 +3,8 @@
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from typing import Annotated, Any, NamedTuple, NotRequired
 
 import pytest
@@ -11,7 +12,7 @@ from fastapi import Depends
 from pydantic import BaseModel, Json, StringConstraints
 from typing_extensions import TypedDict
 
-from tests.features.talk import failure, text
+from tests.features.talk import failure, listed, text
 
 
 def taking(annotation):
@@ -56,6 +57,55 @@ def test_json_text_holds_only_finite_numbers(server, client, annotation):
     assert "Invalid JSON" in failure(client.tool("t", value="[1"))
     for sent in ("[NaN]", "[[-Infinity]]", "[1e999]"):
         assert "finite" in failure(client.tool("t", value=sent))
+
+
+@pytest.mark.parametrize("sent", ["P1M", "P1Y", "-P1Y2DT3M", "P0.5M", "P0Y10M", "P1D1M", "+P01M"])
+def test_a_duration_has_no_months_or_years(server, client, sent):
+    server.tools.add("t", call=taking(timedelta | None))
+    server.tools.add("keys", call=taking(dict[timedelta, int]))
+    server.prompts.add("p", get=taking(timedelta))
+    server.resource_templates.add("a://x/{+value}", read=taking(timedelta))
+    assert "no fixed length" in failure(client.tool("t", value=sent))
+    assert "no fixed length" in failure(client.tool("keys", value={sent: 1}))
+    assert "no fixed length" in client.error("prompts/get", name="p", arguments={"value": sent})["message"]
+    assert client.error("resources/read", uri=f"a://x/{sent}")
+
+
+def test_a_duration_of_fixed_length_is_taken_and_so_is_the_listed_default(server, client):
+    @server.tool
+    def t(value: timedelta = timedelta(400)):
+        return repr(value)
+
+    default = listed(client, "t")["inputSchema"]["properties"]["value"]["default"]
+    for sent, days, seconds in (default, 400, 0), ("P0Y0M3DT1M", 3, 60), ("P1W", 7, 0), ("PT10M", 0, 600):
+        assert text(client.tool("t", value=sent)) == repr(timedelta(days, seconds))
+
+
+def test_a_model_with_its_own_init_is_held_to_the_same_rules(server, client):
+    class Loan(BaseModel):
+        term: timedelta = timedelta()
+        amount: Decimal = Decimal()
+
+        def __init__(self, **fields):
+            super().__init__(**fields)
+
+    server.tools.add("t", call=taking(Loan))
+    assert "no fixed length" in failure(client.tool("t", value={"term": "P1M"}))
+    assert "15 digits" in failure(client.tool("t", value={"amount": 0.1234567890123456}))
+    assert "days=2" in text(client.tool("t", value={"term": "P2D", "amount": 0.5}))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "taken"),
+    [
+        (datetime, "2026-12-31T23:59:59.999999999", datetime(2026, 12, 31, 23, 59, 59, 999999)),
+        (float, 2**53 + 1, 2.0**53),
+        (int | float, 2**53 + 1, 2**53 + 1),
+    ],
+)
+def test_more_precision_than_the_type_has_is_no_fault(server, client, annotation, sent, taken):
+    server.tools.add("t", call=taking(annotation))
+    assert text(client.tool("t", value=sent)) == repr(taken)
 
 
 USER = Depends(lambda: "ada")

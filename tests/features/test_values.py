@@ -33,6 +33,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     SerializeAsAny,
+    WrapSerializer,
     computed_field,
     create_model,
     field_serializer,
@@ -151,7 +152,7 @@ def test_a_librarys_values_fit_a_declared_record(call):
         | st.datetimes()
         | st.uuids()
         | st.decimals()
-        | st.timedeltas(),
+        | st.timedeltas(timedelta(-364), timedelta(364)),
         lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.integers() | st.dates(), inner),
         max_leaves=8,
     )
@@ -469,3 +470,30 @@ def test_an_iterator_in_a_field_that_is_never_sent_does_no_harm(call):
         row: Row
 
     assert text(call({"row": Row(number=1, cursor=iter([1]))}, Found)) == '{"row":{"number":1}}'
+
+
+LONG = timedelta(400, 3600)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "sent"),
+    [
+        (timedelta, LONG, "P400DT1H"),
+        (timedelta | None, timedelta(-365), "-P365D"),
+        (list[int | timedelta | str], [1, LONG, "P1Y"], [1, "P400DT1H", "P1Y"]),
+        (dict[timedelta, int], {LONG: 1}, {"P400DT1H": 1}),
+        (Annotated[timedelta, WrapSerializer(lambda value, write: write(value))], LONG, "P400DT1H"),
+        (Any, [LONG, pd.Timedelta(LONG), np.timedelta64(LONG)], ["P400DT1H"] * 3),
+    ],
+)
+def test_a_long_duration_is_written_in_days(call, annotation, value, sent):
+    model = holding(annotation, value)
+    for result in call({"value": value}), call(model), call(model, type(model)), call({"value": value}, type(model)):
+        assert result["structuredContent"] == {"value": sent}
+
+
+def test_a_model_may_still_write_durations_as_seconds(call):
+    class Timed(BaseModel, ser_json_timedelta="float"):
+        taken: timedelta
+
+    assert call(Timed(taken=LONG), Timed)["structuredContent"] == {"taken": LONG.total_seconds()}

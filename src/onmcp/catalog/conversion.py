@@ -20,11 +20,13 @@ from onmcp.protocol.values import ALWAYS_PLAIN
 
 _COLLECTIONS = {"list", "deque", "tuple", "set", "frozenset", "dict", "frozendict", "ordered-dict", "counter"}
 _ADMIT = ""  # as a union's tag, the empty string stays out of a fault's path
-_DIGITS = "date_digits"
+_DIGITS, _CALENDAR, _LONG_DECIMAL, _NOT_FINITE = "date_digits", "duration_calendar", "decimal_digits", "json_finite"
+_SILENT_CHANGES = {_DIGITS, _CALENDAR, _LONG_DECIMAL, _NOT_FINITE}
 _TEXT_CHANGES = ("str_strip_whitespace", "str_to_lower", "str_to_upper")
 _FEW_CONTAINERS, _FEW_LEVELS = 10, 3
 _EXAMPLES = {"date": "a date such as 2026-01-02", "datetime": "a date and time such as 2026-01-02T03:04:05Z"}
 _IS_NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?").fullmatch
+_HAS_MONTHS = re.compile(r"[+-]?P(?:[\d.,]*+[WD]|[0.,]*+[YM])*+[\d.,]++[YM]").match
 
 
 class Converter:
@@ -131,7 +133,7 @@ def validator_of(schema: Mapping[str, Any]) -> SchemaValidator:
     """Validates as pydantic would, with these changes at every depth.
 
     A collection stops at its first fault, a number is finite unless its model allows otherwise, a string of digits
-    is not a date, and keys that become equal are refused.
+    is not a date, a duration has no months or years, and keys that become equal are refused.
     """
     return SchemaValidator(rewrite(schema, _guarded), _use_prebuilt=False)
 
@@ -144,13 +146,16 @@ def _guarded(node: Node, config: Node) -> Node:
             node["keys_schema"] = core_schema.no_info_after_validator_function(_Key, node["keys_schema"])
             return dict(core_schema.no_info_after_validator_function(_with_distinct_keys, node))
     elif kind == "json":
-        return _looking_first(node, _admit_finite_json, "json_finite", "JSON text should hold only finite numbers")
+        return _looking_first(node, _admit_finite_json, _NOT_FINITE, "JSON text should hold only finite numbers")
     elif kind == "float":
         node.setdefault("allow_inf_nan", config.get("allow_inf_nan", False))
     elif kind in _EXAMPLES:
         return _looking_first(node, _admit_written_date, _DIGITS, f"Input should be {_EXAMPLES[kind]}")
+    elif kind == "timedelta":
+        message = "Months and years have no fixed length; give the duration in days, such as P30D"
+        return _looking_first(node, _admit_fixed_duration, _CALENDAR, message)
     elif node.get("custom_init"):  # its `__init__` uses the model's own validator, as SQLModel's does
-        look = core_schema.no_info_wrap_validator_function(_refuse_digits, rewrite(node["schema"], _without_effects))
+        look = core_schema.no_info_wrap_validator_function(_refuse_changes, rewrite(node["schema"], _without_effects))
         return {"type": "chain", "steps": [look, node]}
     return node
 
@@ -162,7 +167,7 @@ def _with_exact_decimals(node: Node, _: Node) -> Node:
     return _looking_first(
         node,
         lambda value: None if type(value) is float and float(f"{value:.15g}") != value else _ADMIT,
-        "decimal_digits",
+        _LONG_DECIMAL,
         "A decimal of more than 15 digits should be sent as a string",
     )
 
@@ -181,6 +186,11 @@ def _looking_first(node: Node, admit: Callable[[Any], str | None], fault: str, m
 def _admit_written_date(value: Any) -> str | None:
     """Refuses "20260102", which pydantic reads as seconds since 1970. A date's two dashes are quicker to see."""
     return None if type(value) is str and value[4:8:3] != "--" and _IS_NUMBER(value) else _ADMIT
+
+
+def _admit_fixed_duration(value: Any) -> str | None:
+    """Refuses "P1M", which pydantic reads as 30 days. Some libraries write every unit, as in "P0Y0M3D"."""
+    return None if type(value) is str and _HAS_MONTHS(value) else _ADMIT
 
 
 def _admit_finite_json(text: Any) -> str | None:
@@ -213,12 +223,12 @@ def _with_distinct_keys(members: Any) -> Any:
     return type(members)(distinct)
 
 
-def _refuse_digits(value: Any, validate: Callable[[Any], Any]) -> Any:
+def _refuse_changes(value: Any, validate: Callable[[Any], Any]) -> Any:
     """Any other fault is left to `__init__`, which may mend it."""
     try:
         validate(value)
     except ValidationError as error:
-        if any(fault["type"] == _DIGITS for fault in error.errors(include_url=False, include_input=False)):
+        if any(fault["type"] in _SILENT_CHANGES for fault in error.errors(include_url=False, include_input=False)):
             raise
     return value
 

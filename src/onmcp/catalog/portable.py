@@ -1,5 +1,6 @@
 """JSON schemas from annotations, in the plain form that clients and their models accept."""
 
+import re
 from collections.abc import Iterator
 from enum import Flag
 from types import NoneType
@@ -46,7 +47,12 @@ class Untitled(GenerateJsonSchema):
 
     def encode_default(self, dft: Any) -> Any:
         """pydantic builds a `TypeAdapter` for each default, which most do not need."""
-        return dft if type(dft) in (str, int, bool, NoneType) else super().encode_default(dft)
+        if type(dft) in (str, int, bool, NoneType):
+            return dft
+        encoded = super().encode_default(dft)
+        if re.search(r"'-?P\d+Y", repr(encoded)) and _is_json(dft):  # a duration in years would be refused if sent
+            return to_plain(dft)
+        return encoded
 
 
 class _WithFlags(Untitled):

@@ -1,10 +1,11 @@
 """An application's values as plain JSON values: dicts, lists, strings, numbers, booleans and None."""
 
 import dataclasses
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextvars import ContextVar
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import partial
@@ -30,6 +31,7 @@ _DATA_PACKAGES = ("numpy", "pandas", "sqlalchemy", "sqlite3")
 _FORMAT_SETTINGS = ("ser_json_bytes", "ser_json_timedelta", "ser_json_temporal")
 _MAX_MODEL_DEPTH = 64
 _DECIMALS_OF_UNIT = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
+_YEARS_AND_DAYS = re.compile(r"P(\d+)Y(?:(\d+)D)?")
 
 _model_depth = ContextVar("model_depth", default=0)
 second_pass = ContextVar[tuple[type, ...] | None]("second_pass", default=None)
@@ -133,6 +135,8 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
         return partial(_model, serializer_of(as_sent(kind.__pydantic_core_schema__), kind))
     if dataclasses.is_dataclass(kind):
         return _dataclass_converter(kind)
+    if issubclass(kind, timedelta):
+        return lambda duration: _in_days(to_jsonable_python(duration))
     if issubclass(kind, Mapping):
         return lambda mapping: _record(mapping.items())
     if issubclass(kind, IOBase | memoryview):
@@ -171,6 +175,13 @@ def _scalar(value: Any) -> Any:
         return plain(to_jsonable_python(value, fallback=_refuse))
     except UnicodeDecodeError:
         raise Unsendable("it holds bytes that are not UTF-8; encode them, for example as base64") from None
+
+
+def _in_days(written: Any) -> Any:
+    """pydantic writes 400 days as P1Y35D, where other readers of ISO 8601 see a calendar year."""
+    if type(written) is not str or "Y" not in written:
+        return written
+    return _YEARS_AND_DAYS.sub(lambda found: f"P{int(found[1]) * 365 + int(found[2] or 0)}D", written)
 
 
 def _refuse(value: object) -> NoReturn:
@@ -244,6 +255,10 @@ def _as_sent(node: Node, config: Node) -> Node:
         case {"type": "function-plain" | "function-wrap", "function": serializer} if callable(serializer):
             if is_applications(serializer):
                 node.setdefault("return_schema", untyped)
+        case {"type": "timedelta", "serialization": {"type": "function-wrap"} as own}:
+            own.setdefault("schema", core_schema.timedelta_schema(serialization=_DURATION_SERIALIZER))
+        case {"type": "timedelta"}:
+            node.setdefault("serialization", _DURATION_SERIALIZER)
         case {"type": "dict", "keys_schema": {"type": "any"}}:
             node["keys_schema"] = core_schema.any_schema(serialization=_KEY_SERIALIZER)
         case {"type": "model-fields" | "typed-dict"} if config.get("extra_fields_behavior") == "allow":
@@ -258,6 +273,9 @@ def _as_sent(node: Node, config: Node) -> Node:
 
 
 _KEY_SERIALIZER = core_schema.plain_serializer_function_ser_schema(_key)
+_DURATION_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(
+    lambda duration, serialize: _in_days(serialize(duration))
+)
 _OPTIONAL_DATETIME_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(
     lambda moment, serialize: serialize(moment) if moment == moment else None,  # pandas' NaT passes as a datetime
     when_used="unless-none",
@@ -297,7 +315,7 @@ def _iso_duration(amount: int | Decimal, form: str) -> str:
 
 def _pandas_time(value: Any) -> Any:
     has_nanoseconds = getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0)
-    return value.isoformat() if has_nanoseconds else _scalar(value)
+    return value.isoformat() if has_nanoseconds else _in_days(_scalar(value))
 
 
 def _cells(column: Any) -> list[Any]:
