@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
+from onmcp.catalog.entry import unknown_keyword
 from onmcp.catalog.marked import Kind, Mark, function_of, inherited_marks, mark_for, own_marks, put_mark
 from onmcp.catalog.prompts import PromptFields
 from onmcp.catalog.resource_templates import ReaderFields
@@ -81,8 +82,9 @@ def _named_marker(kind: Literal["tool", "prompt"], name: Any, fields: dict[str, 
 
 
 def _marker(mark: Mark) -> Callable[[M], M]:
-    if unknown := mark.fields.keys() - _KEYWORDS[mark.kind].__optional_keys__ - {"description"}:
-        raise TypeError(f"@onmcp.{mark.kind} takes no keyword {min(unknown)!r}")
+    known = _KEYWORDS[mark.kind].__optional_keys__ | {"description"}
+    if unknown := mark.fields.keys() - known:
+        raise unknown_keyword(f"@onmcp.{mark.kind}", min(unknown), known)
 
     def put(member: M) -> M:
         if not callable(function := function_of(member)) or "." not in getattr(function, "__qualname__", "."):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+import onmcp
 from onmcp import (
     Annotations,
     HTTPHost,
@@ -312,3 +313,21 @@ def test_an_entry_names_its_function(tmp_path):
     assert folder.function == folder.read
     assert server.tools.add("bound", call=(function := lambda: "")).function is function
     assert server.tools.add("unbound").function is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "keyword", "hint"),
+    [
+        ("tool", "titel", "use 'title'"),
+        ("tool", "confirms", "use 'confirm'"),
+        ("tool", "inputSchema", "use 'input_schema'"),
+        ("tool", "read_only_hint", r"use annotations=ToolAnnotations\(read_only_hint="),
+        ("tool", "colour", "its keywords include .*scopes"),
+        ("prompt", "scope", "use 'scopes'"),
+        ("resource", "mimetype", "use 'mime_type'"),
+    ],
+)
+def test_an_unknown_keyword_is_named_with_the_right_one(server, kind, keyword, hint):
+    for owner in server, onmcp:
+        with pytest.raises(TypeError, match=f"takes no keyword '{keyword}'; {hint}"):
+            getattr(owner, kind)("a://b", **{keyword: {}})(lambda: "")

@@ -5,21 +5,22 @@ An `Entry` is the application's view, and shows only documented members. The pac
 """
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypedDict, TypeVar, overload
 
 from blinker import Signal
+from pydantic import ValidationError
 
 from onmcp.catalog.binding import Binding
 from onmcp.catalog.route import Route
 from onmcp.dispatch.base import Dispatcher
 from onmcp.options import as_scopes
 from onmcp.protocol.codec import JSONObject
-from onmcp.protocol.listings import Icon
+from onmcp.protocol.listings import Icon, ToolAnnotations
 from onmcp.protocol.model import Model, wire_name
-from onmcp.spelling import Spelled
+from onmcp.spelling import Spelled, members_of
 
 T = TypeVar("T")
 E = TypeVar("E", bound="Entry")
@@ -159,7 +160,15 @@ class Entry(Spelled):
             self.tags = fields.pop("tags")
         if "enabled" in fields:
             state.enabled = bool(fields.pop("enabled"))
-        state.draft = state.listing = self._validated(fields)
+        try:
+            state.draft = state.listing = self._validated(fields)
+        except ValidationError as error:
+            for fault in error.errors():
+                if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
+                    name = str(fault["loc"][0])
+                    given = wire_name(name) if wire_name(name) in fields else name  # which may have displaced ours
+                    raise unknown_keyword(f"{type(self).__name__} {key!r}", given, self._keywords()) from None
+            raise
 
     @property
     def key(self) -> str:
@@ -223,6 +232,13 @@ class Entry(Spelled):
     def _binding(self) -> Binding | None:
         return self._entry_state.binding
 
+    @classmethod
+    def _keywords(cls) -> set[str]:
+        """What can be assigned to an entry can also be given when it is added."""
+        members = {name: getattr(cls, name, None) for name in members_of(cls)}
+        assignable = (name for name, each in members.items() if isinstance(each, Listed) or getattr(each, "fset", None))
+        return {*assignable, *EntryFields.__optional_keys__}
+
     def _validated(self, fields: JSONObject) -> JSONObject:
         return self._model.build(fields).to_wire()
 
@@ -247,6 +263,19 @@ class Entry(Spelled):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.key}>"
+
+
+def unknown_keyword(taker: str, name: str, known: Collection[str]) -> TypeError:
+    """The error for a keyword that `taker` does not have. It names the one that was probably meant."""
+    from difflib import get_close_matches
+
+    if "input_schema" in known and name in ToolAnnotations.model_fields.keys() - known:
+        hint = f"use annotations=ToolAnnotations({name}=...)"
+    elif meant := get_close_matches(name.lower(), known, 1, 0.7):
+        hint = f"use {meant[0]!r}"
+    else:
+        hint = f"its keywords include {', '.join(sorted(known))}"
+    return TypeError(f"{taker} takes no keyword {name!r}; {hint}")
 
 
 def state_of(entry: Entry) -> EntryState:
