@@ -6,7 +6,7 @@ import math
 import re
 import shutil
 import subprocess
-from collections import deque
+from collections import UserString, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
@@ -497,3 +497,44 @@ def test_a_model_may_still_write_durations_as_seconds(call):
         taken: timedelta
 
     assert call(Timed(taken=LONG), Timed)["structuredContent"] == {"taken": LONG.total_seconds()}
+
+
+class Member(BaseModel):
+    number: int = Field(serialization_alias="no")
+    password: str = Field(exclude=True)
+    cents: int = 0
+
+    @field_serializer("cents")
+    def doubled(self, cents) -> int:
+        return cents * 2
+
+    @computed_field
+    def strength(self) -> int:
+        return len(self.password)
+
+
+def test_models_among_dicts_are_sent_as_they_would_be_alone(call):
+    member, row = Member(number=1, password="secret", cents=1), {"number": 2, "password": "hush", "cents": 1}
+    sent = [{"no": 1, "cents": 2, "strength": 6}, {"no": 2, "cents": 2, "strength": 4}]
+    assert call([member, row], list[Member])["structuredContent"] == sent
+    club = create_model("Club", members=list[Member | Totals])
+    assert call({"members": [member, row]}, club)["structuredContent"] == {"members": sent}
+
+
+def test_among_models_the_dict_that_does_not_fit_is_named(call):
+    user = create_model("User", name=str, password=(str, Field(exclude=True)))
+    message = failure(call([user(name="ada", password="secret"), {"password": "hush"}], list[user]))
+    assert message.endswith("schema: 1.name: Field required")
+
+
+def test_an_excluded_field_stays_out_of_an_untyped_part_of_a_converted_result(call):
+    visit = create_model("Visit", by=Login, notes=Any)
+    sent = call({"by": Login("ada", pin="secret"), "notes": [Login("bob", pin="secret")]}, visit)
+    assert sent["structuredContent"] == {"by": {"name": "ada"}, "notes": [{"name": "bob"}]}
+
+
+def test_a_user_string_is_text(call):
+    name = UserString("ada")
+    assert text(call(name)) == "ada"
+    assert call({name: [name]})["structuredContent"] == {"ada": ["ada"]}
+    assert call(Login(name, pin="secret"), Login)["structuredContent"] == {"name": "ada"}

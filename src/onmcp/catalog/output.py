@@ -1,13 +1,14 @@
 """What the return annotation of a tool, a reader or a method says of its results."""
 
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from inspect import Signature
 from typing import Any, get_args, get_origin
 from weakref import WeakValueDictionary
 
 from pydantic import ConfigDict, PydanticUserError, ValidationError
-from pydantic_core import SchemaValidator
+from pydantic_core import SchemaValidator, core_schema
 
 from onmcp.catalog.callables import Declaration
 from onmcp.catalog.conversion import validator_of
@@ -20,6 +21,7 @@ from onmcp.protocol.core_schemas import Node, core_schema_of, rewrite
 from onmcp.protocol.errors import BadResult, describe
 from onmcp.protocol.foreign import sdk_names
 from onmcp.protocol.model import Model
+from onmcp.protocol.records import excluded_fields
 from onmcp.protocol.values import MISPLACED_PICTURE, as_sent, second_pass, serializer_of
 
 _WITH_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)  # for numpy's and pandas' types
@@ -54,15 +56,24 @@ class OutputType:
         try:
             plain = self._dump(value)
         except (ValueError, TypeError):  # it is of another type, such as a dict or a row that stands for a model
-            token = second_pass.set(self._dataclasses)
+            token = second_pass.set({})
             try:
-                instance = self._validator.validate_json(serialize(value)[1], by_name=True)
-            except ValidationError as error:
-                raise BadResult(f"The result does not fit its output schema: {describe(error)}") from error
+                plain = self._convert(serialize(value)[1])
             finally:
                 second_pass.reset(token)
-            plain = self._dump_valid(instance)
         return plain, result_text(plain)
+
+    def _convert(self, text: str) -> Any:
+        """A record's JSON lacks its excluded fields and has been through its serializers, so the record stands in."""
+        has_records = bool(second_pass.get())
+        if has_records:
+            with suppress(ValueError, TypeError):  # a record may need converting itself
+                return self._dump(self._reusing_validator.validate_json(text, by_name=True))
+        try:
+            instance = (self._restoring_validator if has_records else self._validator).validate_json(text, by_name=True)
+        except ValidationError as error:
+            raise BadResult(f"The result does not fit its output schema: {describe(error)}") from error
+        return self._dump_valid(instance)
 
     @cached_property
     def _dump(self) -> Callable[[Any], Any]:
@@ -78,8 +89,39 @@ class OutputType:
         return validator_of(self._core)
 
     @cached_property
-    def _dataclasses(self) -> tuple[type, ...]:
-        return _classes_in(self._core, "dataclass")
+    def _reusing_validator(self) -> SchemaValidator:
+        return validator_of(rewrite(self._core, _reusing_records))
+
+    @cached_property
+    def _restoring_validator(self) -> SchemaValidator:
+        return validator_of(rewrite(self._core, _restoring_excluded))
+
+
+def _record_behind(kind: type, plain: Any) -> Any:
+    """The instance of this class that gave these plain values in the second pass, or None."""
+    return (second_pass.get() or {}).get((kind, repr(plain)))
+
+
+def _reusing_records(node: Node, _: Node) -> Node:
+    """Takes an instance as it is. A discriminator, unlike a validator, leaves any other input as JSON."""
+    if node["type"] not in ("model", "dataclass"):
+        return node
+    find = partial(_record_behind, node["cls"])
+    choices = {"build": node, "reuse": core_schema.no_info_plain_validator_function(find)}
+    return dict(core_schema.tagged_union_schema(choices, lambda plain: "build" if find(plain) is None else "reuse"))
+
+
+def _restoring_excluded(node: Node, _: Node) -> Node:
+    """Builds an instance again with the values of its excluded fields."""
+    if node["type"] not in ("model", "dataclass") or not (excluded := excluded_fields(node["cls"])):
+        return node
+
+    def restore(plain: Any) -> Any:
+        if (record := _record_behind(node["cls"], plain)) is None or not isinstance(plain, dict):
+            return plain
+        return plain | {name: getattr(record, name) for name in excluded if hasattr(record, name)}
+
+    return dict(core_schema.no_info_before_validator_function(restore, node))
 
 
 # Weak, so that a type can go with its entries. A value holds its annotation, so the id is sound.

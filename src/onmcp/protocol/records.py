@@ -30,6 +30,12 @@ def sent_fields(kind: Any) -> list[str]:
     return [each.name for each in fields if not _is_excluded(kind, each)]
 
 
+def excluded_fields(kind: Any) -> set[str]:
+    """The names of a model's or a dataclass's other fields."""
+    every = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", {})
+    return set(every).difference(sent_fields(kind))
+
+
 def _is_excluded(kind: Any, field: dataclasses.Field[Any]) -> bool:
     """Whether `Field(exclude=True)` is on it. pydantic is not asked, since it may have no schema for the class."""
     owner = next((base for base in kind.__mro__ if field.name in annotations_of(base)), kind)

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import sys
+from collections import UserString
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextvars import ContextVar
 from datetime import date, datetime, timedelta
@@ -34,10 +35,10 @@ _DECIMALS_OF_UNIT = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
 _YEARS_AND_DAYS = re.compile(r"P(\d+)Y(?:(\d+)D)?")
 
 _model_depth = ContextVar("model_depth", default=0)
-second_pass = ContextVar[tuple[type, ...] | None]("second_pass", default=None)
+second_pass = ContextVar[dict[tuple[type, str], Any] | None]("second_pass", default=None)
 """Set it to convert a value that was walked before. An iterator in it is then refused, since it would look empty.
 
-It holds the dataclasses that the caller will build again from their plain values, so they keep their excluded fields.
+It gathers the records that their plain values could not build again, by each of their classes and those values' repr.
 """
 
 
@@ -137,6 +138,8 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
         return _dataclass_converter(kind)
     if issubclass(kind, timedelta):
         return lambda duration: _in_days(to_jsonable_python(duration))
+    if issubclass(kind, UserString):  # a sequence whose items are such sequences again
+        return str
     if issubclass(kind, Mapping):
         return lambda mapping: _record(mapping.items())
     if issubclass(kind, IOBase | memoryview):
@@ -152,7 +155,14 @@ def _dataclass_converter(kind: Any) -> Callable[[Any], Any]:
     every = [each.name for each in dataclasses.fields(kind)]
     if (sent := sent_fields(kind)) == every:
         return partial(_dataclass, every)
-    return lambda record: _dataclass(every if isinstance(record, second_pass.get() or ()) else sent, record)
+    return lambda record: _gathered(record, _dataclass(sent, record))
+
+
+def _gathered(record: Any, copy: Any) -> Any:
+    if (records := second_pass.get()) is not None:
+        text = repr(copy)
+        records.update({(kind, text): record for kind in type(record).__mro__})
+    return copy
 
 
 def _iterator(items: Iterator[Any]) -> list[Any]:
@@ -209,9 +219,11 @@ def serializer_of(schema: Any, model: Any = None, *, exact: bool = False) -> Cal
 
 
 def _model(dump: Callable[[Any], Any], model: Any) -> Any:
-    if second_pass.get() is not None:  # pydantic reads a model's iterators itself
-        _refuse_iterators(model, set())
-    copy = dump(model)
+    if second_pass.get() is None:
+        copy = dump(model)
+    else:
+        _refuse_iterators(model, set())  # pydantic reads a model's iterators itself
+        copy = _gathered(model, dump(model))
     if not _model_depth.get():
         check_finite(copy)
     return copy
