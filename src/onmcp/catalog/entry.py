@@ -232,10 +232,10 @@ class Entry(Spelled):
     def _binding(self) -> Binding | None:
         return self._entry_state.binding
 
-    @classmethod
-    def _keywords(cls) -> set[str]:
+    def _keywords(self) -> set[str]:
         """What can be assigned to an entry can also be given when it is added."""
-        members = {name: getattr(cls, name, None) for name in members_of(cls)}
+        kind: type = type(self)
+        members = {name: getattr(kind, name, None) for name in members_of(kind)}
         assignable = (name for name, each in members.items() if isinstance(each, Listed) or getattr(each, "fset", None))
         return {*assignable, *EntryFields.__optional_keys__}
 
