@@ -1,15 +1,17 @@
 """A return annotation filters what a reader or a method returns, as it does for a tool."""
 
 import json
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, make_dataclass
 from functools import cache, cached_property
+from typing import NewType
 
+import pandas as pd
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 from typing_extensions import TypedDict
 
-from onmcp import Source
+from onmcp import Source, ToolResult
 
 
 class PublicUser(BaseModel):
@@ -115,10 +117,14 @@ def test_an_annotation_that_is_no_type_filters_nothing(server, client):
     assert json.loads(read(client, "x://a")["text"]) == PUBLIC
 
 
+class Handle:
+    pass
+
+
 @dataclass
 class Hooked:
     name: str
-    hook: Callable[[], None] | None = None
+    hook: Callable[[], None] | Handle | None = None
 
 
 @dataclass
@@ -126,24 +132,103 @@ class Unresolved:
     name: "Missing"  # noqa: F821
 
 
+class HookedUser(BaseModel, arbitrary_types_allowed=True):
+    name: str
+    hook: Handle | None = None
+
+
+class UnresolvedDict(TypedDict):
+    name: "lazy.Missing[int] | None"  # noqa: F821
+
+
+@dataclass
+class Tagged:
+    name: Collection[str]
+
+
+def with_password(record):
+    return make_dataclass("Private", [("password", str, "hush")], bases=(record,))
+
+
 @pytest.mark.parametrize(
     ("annotation", "value", "sent"),
     [
-        (Hooked, Hooked("Ada"), PUBLIC | {"hook": None}),
-        (Unresolved, Unresolved("Ada"), PUBLIC),
-        (dict[str, Collection[PublicRow]], {"rows": [PublicRow("Ada")]}, {"rows": [PUBLIC]}),
-        ("'PublicUser' | None", PUBLIC, PUBLIC),
-        ("json.OnlyInStubs", PUBLIC, PUBLIC),
+        (Hooked, with_password(Hooked)("Ada"), PUBLIC | {"hook": None}),
+        (Hooked, ADA.model_dump(), PUBLIC | {"hook": None}),
+        (HookedUser, create_model("Sub", __base__=HookedUser, password=str)(**dict(ADA)), PUBLIC | {"hook": None}),
+        (Unresolved, with_password(Unresolved)("Ada"), PUBLIC),
+        (Unresolved, ADA.model_dump(), PUBLIC),
+        (UnresolvedDict, ADA.model_dump(), PUBLIC),
+        (Tagged, with_password(Tagged)({"a"}), {"name": ["a"]}),
     ],
 )
-def test_an_unusable_annotation_is_warned_of_and_filters_nothing(server, client, caplog, annotation, value, sent):
+def test_a_record_with_a_field_that_has_no_schema_is_filtered(server, client, annotation, value, sent):
     function = returning(annotation, value)
     server.resource("x://a")(function)
     server.publish(type("Office", (), {"boss": property(function)})(), resources={"x://b": "boss"})
     server.method("x/a")(function)
-    assert caplog.text.count("The return annotation of function() filters nothing") == 3
     assert [json.loads(read(client, uri)["text"]) for uri in ("x://a", "x://b")] == [sent] * 2
-    assert sent.items() <= client.result("x/a").items()
+    assert {key: item for key, item in client.result("x/a").items() if key not in ("_meta", "resultType")} == sent
+
+
+class Guest(BaseModel):
+    name: str
+
+
+HIDDEN_GUEST = create_model("PrivateGuest", __base__=Guest, password=str)(name="Ada", password="hush")
+del Guest  # as if it were imported under TYPE_CHECKING
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "sent"),
+    [
+        ("Guest", HIDDEN_GUEST, PUBLIC),
+        ("Sequence[models.Guest] | None", [HIDDEN_GUEST], [PUBLIC]),
+        ("tuple[Guest, PublicUser]", (HIDDEN_GUEST, ADA.model_dump()), [PUBLIC] * 2),
+        ("Sequence[PublicUser]", [ADA], [PUBLIC]),
+        ("Mapping[str, Any]", PUBLIC, PUBLIC),
+        ("PublicUser | Missing", ADA, PUBLIC),
+        ("PublicUser | Missing", ADA.model_dump(), PUBLIC),
+        ("list[Decimal]", [1.5], [1.5]),
+        ("pandas.DataFrame", pd.DataFrame([PUBLIC]), [PUBLIC]),
+        (PublicUser | Handle, ADA, PUBLIC),
+        (Handle | PublicRow, PrivateRow("Ada", "hush"), PUBLIC),
+        (PublicUser | pd.DataFrame, ADA, PUBLIC),
+        (PublicUser | pd.DataFrame, ADA.model_dump(), PUBLIC),
+        (PublicUser | pd.DataFrame, pd.DataFrame([{"a": 1}]), [{"a": 1}]),
+        (PublicUser | ToolResult, ADA, PUBLIC),
+        (NewType("Boss", PublicUser), ADA, PUBLIC),
+        (Awaitable[PublicUser], ADA, PUBLIC),
+    ],
+)
+def test_a_record_is_filtered_however_the_annotation_names_it(server, client, annotation, value, sent):
+    function = returning(annotation, value)
+    server.tool("a")(function), server.resource("x://a")(function)
+    texts = [client.result("tools/call", name="a")["content"][0], read(client, "x://a")]
+    assert [json.loads(each["text"]) for each in texts] == [sent] * 2
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "cause"),
+    [
+        ("Missing", ADA.model_dump(), "Missing is unknown"),
+        ("Missing | int", ADA, "Missing is unknown"),
+        ("Page[PublicUser]", [ADA], "Page[...] is unknown"),
+        (Unresolved, Unresolved(ADA), "Missing is unknown"),
+        (Collection[PublicUser], [ADA], "cannot describe Collection"),
+    ],
+)
+def test_fields_that_no_known_type_declares_are_not_sent(server, client, annotation, value, cause):
+    server.resource("x://a")(returning(annotation, value))
+    error = client.error("resources/read", uri="x://a")
+    assert cause in error["message"] and "hush" not in str(error)
+
+
+@pytest.mark.parametrize("annotation", ["'PublicUser' | None", "json.OnlyInStubs"])
+def test_an_annotation_that_fails_is_refused(server, annotation):
+    for add in server.tool("a"), server.resource("x://a"), server.method("x/a"):
+        with pytest.raises(TypeError, match=r"function\(\) returns a type that cannot be sent"):
+            add(returning(annotation, ADA))
 
 
 def test_a_qt_property_is_filtered_too(server, client):

@@ -17,7 +17,7 @@ from onmcp.catalog.introspection import introspect
 from onmcp.catalog.output import OutputType, output_type_of
 from onmcp.catalog.parameters import Parameter
 from onmcp.catalog.portable import input_schema
-from onmcp.dispatch.base import Dispatcher, is_async, log, name_of
+from onmcp.dispatch.base import Dispatcher, is_async
 from onmcp.protocol.codec import JSONObject
 from onmcp.protocol.core_schemas import core_schema_of
 
@@ -64,19 +64,15 @@ class Binding:
 
     def declare_output(self) -> None:
         """Take `output_type` from the return annotation. Raises TypeError if the type cannot be sent."""
-        self.output_type = output_type_of(self._introspection.declaration)
+        self.output_type = output_type_of(self._introspection.declaration, is_listed=True)
 
     def filter_output(self, function: Declaration | None = None) -> None:
-        """As `declare_output`, where no schema is listed, so that an unusable annotation only earns a warning.
+        """As `declare_output`, where no schema is listed, so that the type need not have one.
 
         Args:
             function: One whose value is passed on, and whose annotation therefore counts instead.
         """
-        function = function or self._introspection.declaration
-        try:
-            self.output_type = output_type_of(function)
-        except Exception as error:  # an annotation is arbitrary code
-            log.warning("The return annotation of %s() filters nothing: %s", name_of(function.source), error)
+        self.output_type = output_type_of(function or self._introspection.declaration, is_listed=False)
 
     def input_schema(self) -> JSONObject:
         """The JSON schema that a tool lists. Raises TypeError if a parameter has none."""

@@ -1,30 +1,54 @@
 """pydantic's core schemas and changed copies of them, to validate and serialize an application's types by our rules."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NewType
+from typing import Any, NewType, TypeVar
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
 from onmcp.protocol.typed_dicts import with_twins
 
+T = TypeVar("T")
+
 Node = dict[str, Any]
+StandIn = Callable[[str], Any]
 
 _NOT_SCHEMAS = frozenset({"default", "metadata", "config", "expected", "members", "custom_error_context"})
 
 
-def core_schema_of(annotation: Any, config: ConfigDict | None = None) -> Node:
-    """The core schema of a type. Raises PydanticUserError if it has none."""
+def core_schema_of(annotation: Any, config: ConfigDict | None = None, stand_in: StandIn | None = None) -> Node:
+    """The core schema of a type. Raises PydanticUserError if it has none.
+
+    Args:
+        annotation: The type.
+        config: For the parts that have none of their own.
+        stand_in: Gives a type for each name that a field's annotation uses and its module lacks.
+    """
     try:
-        return _derived(annotation, config)
+        return _derived(annotation, config, stand_in)
     except PydanticUserError as error:
         if error.code != "typed-dict-version":
             raise
-    return _derived(with_twins(annotation), config)
+    return _derived(with_twins(annotation), config, stand_in)
 
 
-def _derived(annotation: Any, config: ConfigDict | None) -> Node:
+def _derived(annotation: Any, config: ConfigDict | None, stand_in: StandIn | None) -> Node:
     declared = NewType("declared", annotation)  # type: ignore[valid-newtype]  # unlike a record, it takes a config
-    return dict(TypeAdapter(annotation if config is None else declared, config=config).core_schema)
+    adapter = TypeAdapter(annotation if config is None else declared, config=config)
+    if stand_in is not None and not adapter.pydantic_complete:
+        with_stand_ins(lambda names: adapter.rebuild(_types_namespace=names), stand_in)
+    return dict(adapter.core_schema)
+
+
+def with_stand_ins(evaluate: Callable[[dict[str, Any]], T], stand_in: StandIn) -> T:
+    """What `evaluate` returns once it is given a stand-in for each name that it misses."""
+    names: dict[str, Any] = {}
+    while True:
+        try:
+            return evaluate(names)
+        except (NameError, PydanticUndefinedAnnotation) as error:
+            if not error.name or error.name in names:
+                raise
+            names[error.name] = stand_in(error.name)
 
 
 def rewrite(schema: Mapping[str, Any], change: Callable[[Node, Node], Node]) -> Any:

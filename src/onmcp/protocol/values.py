@@ -28,6 +28,9 @@ MISPLACED_PICTURE = "a picture goes alone or in a list beside the data, and one 
 ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
 """The types whose every value is JSON as it is. A float may be NaN."""
 
+DATA_CLASS = "onmcp_data_class"
+"""The key under which `as_sent` notes, in a node's metadata, the class of numpy's or the like that it left untyped."""
+
 _DATA_PACKAGES = ("numpy", "pandas", "sqlalchemy", "sqlite3")
 _FORMAT_SETTINGS = ("ser_json_bytes", "ser_json_timedelta", "ser_json_temporal")
 _MAX_MODEL_DEPTH = 64
@@ -263,6 +266,8 @@ def _as_sent(node: Node, config: Node) -> Node:
         case {"type": "any"}:
             node |= untyped
         case {"type": "is-instance", "cls": kind} if class_names(kind, _DATA_PACKAGES):
+            if "serialization" not in node:
+                node["metadata"] = node.get("metadata", {}) | {DATA_CLASS: kind}
             return untyped | {key: node[key] for key in ("serialization", "metadata") if key in node}
         case {"type": "function-plain" | "function-wrap", "function": serializer} if callable(serializer):
             if is_applications(serializer):
