@@ -54,7 +54,7 @@ INTERNAL = {
         go_stateless cancel_all""",
     "Sessions": "open resume touch end",
     "TaskState": "detail moved_to answered failed",
-    "ToolEntry": "output_type confirm_text mirrored_arguments finish_result",
+    "ToolEntry": "confirm_text mirrored_arguments finish_result",
     "ToolResult": "filled set_plain_structure",
     "*": "handler_position read_arguments params_type result_type from_wire to_wire build empty serve_while_blocked",
 }

@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, create_model
 from typing_extensions import TypedDict
 
-from onmcp import Source, ToolResult
+from onmcp import Source, TextContent, ToolResult
 
 
 class PublicUser(BaseModel):
@@ -190,6 +190,9 @@ del Guest  # as if it were imported under TYPE_CHECKING
         ("PublicUser | Missing", ADA, PUBLIC),
         ("PublicUser | Missing", ADA.model_dump(), PUBLIC),
         ("list[Decimal]", [1.5], [1.5]),
+        ("Statistics", {"users": {"new": 1}}, {"users": {"new": 1}}),
+        ("list[Row] | None", [PUBLIC], [PUBLIC]),
+        ("tuple[JSON, PublicUser]", ({"a": 1}, ADA.model_dump()), [{"a": 1}, PUBLIC]),
         ("pandas.DataFrame", pd.DataFrame([PUBLIC]), [PUBLIC]),
         (PublicUser | Handle, ADA, PUBLIC),
         (Handle | PublicRow, PrivateRow("Ada", "hush"), PUBLIC),
@@ -208,13 +211,17 @@ def test_a_record_is_filtered_however_the_annotation_names_it(server, client, an
     assert [json.loads(each["text"]) for each in texts] == [sent] * 2
 
 
+@pytest.mark.parametrize("annotation", [list[TextContent | PublicUser], tuple[TextContent, PublicUser]])
+def test_a_record_beside_content_is_filtered(server, client, annotation):
+    server.tool("a")(returning(annotation, [TextContent(text="Found"), ADA]))
+    found, record = (block["text"] for block in client.result("tools/call", name="a")["content"])
+    assert (found, json.loads(record)) == ("Found", PUBLIC)
+
+
 @pytest.mark.parametrize(
     ("annotation", "value", "cause"),
     [
-        ("Missing", ADA.model_dump(), "Missing is unknown"),
-        ("Missing | int", ADA, "Missing is unknown"),
-        ("Page[PublicUser]", [ADA], "Page[...] is unknown"),
-        (Unresolved, Unresolved(ADA), "Missing is unknown"),
+        ("PublicUser | Missing", {"password": "hush"}, "Missing is unknown"),
         (Collection[PublicUser], [ADA], "cannot describe Collection"),
     ],
 )

@@ -533,8 +533,11 @@ def test_an_excluded_field_stays_out_of_an_untyped_part_of_a_converted_result(ca
     assert sent["structuredContent"] == {"by": {"name": "ada"}, "notes": [{"name": "bob"}]}
 
 
-def test_a_user_string_is_text(call):
+def test_a_user_string_is_text(server, client, call):
     name = UserString("ada")
+    server.resource("x://a")(lambda: name), server.prompt("a")(lambda: name)
+    assert client.result("resources/read", uri="x://a")["contents"][0]["text"] == "ada"
+    assert client.result("prompts/get", name="a")["messages"][0]["content"]["text"] == "ada"
     assert text(call(name)) == "ada"
     assert call({name: [name]})["structuredContent"] == {"ada": ["ada"]}
     assert call(Login(name, pin="secret"), Login)["structuredContent"] == {"name": "ada"}

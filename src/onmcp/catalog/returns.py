@@ -1,5 +1,6 @@
 """Turns what a tool, a prompt or a reader returned into its result."""
 
+from collections import UserString
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from io import IOBase
@@ -49,7 +50,7 @@ _SDK_MODELS: dict[str, type[Model]] = {
 _SDK_READ_PARTS = {"ReadResourceContents", "ResourceContent"}  # they have `content`, and no URI
 
 
-def store_tool_value(tool: ToolEntry, result: ToolResult, value: Any) -> None:
+def store_tool_value(tool: ToolEntry, declared: OutputType | None, result: ToolResult, value: Any) -> None:
     """Put what a tool's function returned into its result. Raises BadResult if it cannot be sent."""
     is_open = not result.is_structured and not result.is_error
     is_output = is_open and tool.has_output_schema
@@ -58,14 +59,14 @@ def store_tool_value(tool: ToolEntry, result: ToolResult, value: Any) -> None:
         return
     if value is None and (not is_output or result.filled):
         return
-    if _is_data(type(value)) or not _store_content(result, value := _adopted(value), is_output):
-        plain, text = serialize(value) if tool.output_type is None else tool.output_type.serialize(value)
+    if _is_data(type(value)) or not _store_content(result, value := _adopted(value), is_output, declared):
+        plain, text = serialize(value) if declared is None else declared.serialize(value)
         result.content.add_text(plain if type(plain) is str else text)
         if is_output or (is_open and type(plain) is dict):
             result.set_plain_structure(plain)
 
 
-def _store_content(result: ToolResult, value: Any, is_output: bool) -> bool:
+def _store_content(result: ToolResult, value: Any, is_output: bool, declared: OutputType | None) -> bool:
     """Store a whole result, or blocks and the text beside them. False if the value is none of those."""
     parts = value if isinstance(value, list | tuple) else (value,)
     if ToolResult in type(value).__mro__:
@@ -74,28 +75,31 @@ def _store_content(result: ToolResult, value: Any, is_output: bool) -> bool:
         raise BadResult("A tool returned bytes; return ImageContent(data=..., mime_type=...) or a link(...)")
     elif not is_output and (isinstance(value, str) or any(Model in kind.__mro__ for kind in set(map(type, parts)))):
         for part in parts:
-            _add_content(result, part)
+            _add_content(result, part, declared)
     else:
         return False
     return True
 
 
-def _add_content(result: ToolResult, part: Any) -> None:
+def _add_content(result: ToolResult, part: Any, declared: OutputType | None) -> None:
     if isinstance(part, ResourceContents):
         result.content.append(EmbeddedResource.build({"resource": part}))
     elif isinstance(part, Block | ResourceLink):
         result.content.append(part)  # type: ignore[arg-type]
     elif isinstance(part, ToolResult):
         raise BadResult("A tool returned a whole result inside a list; return it alone")
+    elif isinstance(part, str):
+        result.content.add_text(part)
     else:
-        result.content.add_text(part if isinstance(part, str) else serialize(_adopted(part))[1])
+        part = _adopted(part)
+        result.content.add_text(serialize(part if declared is None else declared.filter_part(part))[1])
 
 
 def store_prompt_value(result: PromptResult, value: Any) -> None:
     """Put what a prompt's function returned into its result. Raises BadResult if it is no message."""
-    if isinstance(value, str):
+    if isinstance(value, str) or isinstance(value := _adopted(value), str):
         result.messages.add_text("user", value)
-    elif type(value := _adopted(value)) is PromptResult:
+    elif type(value) is PromptResult:
         _copy(value, result, "messages")
     elif value is not None:
         is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str)
@@ -125,7 +129,7 @@ def _as_message(part: Any) -> PromptMessage:
 def store_resource_value(result: ResourceResult, value: Any, declared: OutputType | None = None) -> None:
     """Put what a reader returned into its result. Raises BadResult if it cannot be sent."""
     contents = result.contents
-    if isinstance(value, str):
+    if type(value) is str:
         contents.add_text(text=value)
     elif _is_data(type(value)) or not _store_contents(result, value := _adopted(value)):
         _, text = serialize(value) if declared is None else declared.serialize(value)
@@ -133,8 +137,10 @@ def store_resource_value(result: ResourceResult, value: Any, declared: OutputTyp
 
 
 def _store_contents(result: ResourceResult, value: Any) -> bool:
-    """Store bytes, contents, a whole result, or nothing for None. False if the value is none of those."""
-    if isinstance(value, Binary):
+    """Store text, bytes, contents, a whole result, or nothing for None. False if the value is none of those."""
+    if isinstance(value, str):
+        result.contents.add_text(text=value)
+    elif isinstance(value, Binary):
         result.contents.add_blob(data=value)
     elif type(value) is ResourceResult:
         _copy(value, result, "contents")
@@ -211,7 +217,9 @@ def _adopted(value: Any) -> Any:
 
 @cache_by_class
 def _adopter(kind: type) -> Callable[[Any], Any] | None:
-    """What turns a value of another library's class into one of our models. None for ordinary data."""
+    """What turns a value of another library's class into text or one of our models. None for ordinary data."""
+    if issubclass(kind, UserString):
+        return str
     model = next((_SDK_MODELS[name] for name in sdk_names(kind) if name in _SDK_MODELS), None)
     return picture_converter(kind) if model is None else partial(_from_sdk, model)
 

@@ -11,7 +11,6 @@ from onmcp.catalog.coercion import Coercer, coercer_for
 from onmcp.catalog.conversion import copy_arguments, refuse_faults
 from onmcp.catalog.entry import Entry, EntryFields, Listed, state_of
 from onmcp.catalog.marked import heeding_marks
-from onmcp.catalog.output import OutputType
 from onmcp.catalog.pages import CALLERS, Caller, callers, page_uri, with_ui
 from onmcp.catalog.portable import risks
 from onmcp.dispatch.base import log
@@ -72,8 +71,6 @@ class ToolEntry(Entry):
     """Hints about what the tool does, such as `read_only_hint`."""
 
     _compiled: dict[str, _Checks]
-    output_type: OutputType | None = None
-    """What the bound function's return annotation declares, if it holds a record."""
     confirm_text: "ConfirmText | None" = None
     """`confirm`, parsed."""
 
@@ -283,13 +280,13 @@ class ToolsList(Catalog[ToolEntry]):
         output_schema = None if given_output is None else _checked(given_output)
         found = [] if PORTABLE_NAME.fullmatch(name) else ["the name is not 1 to 128 of A-Z a-z 0-9 _ . -"]
 
-        binding = output_type = None
+        binding = None
         if call is not None:
             binding = Binding(call, "forbid")
             description = description or binding.description
             binding.declare_output()
-            if (output_type := binding.output_type) is not None:
-                output_schema = output_type.schema if derives_output else output_schema
+            if binding.output_type is not None and derives_output:
+                output_schema = binding.output_type.schema
             if given_input is None:
                 input_schema = binding.input_schema()
                 mirrored_arguments(input_schema)
@@ -297,7 +294,7 @@ class ToolsList(Catalog[ToolEntry]):
 
         listed = dict(fields, name=name, description=description, input_schema=input_schema)
         entry = ToolEntry(name, name, dict(listed, output_schema=output_schema), binding)
-        entry.output_type, entry._compiled = output_type, {}
+        entry._compiled = {}
         if binding is not None and given_input is None:
             entry._derived_input = state_of(entry).listing["inputSchema"]
         if confirm is not None:

@@ -38,7 +38,7 @@ class Tools:
         offer = call.offer
         assert offer is not None
         tool: ToolEntry = offer.entry
-        store = partial(store_tool_value, tool)
+        store = partial(store_tool_value, tool, None if offer.binding is None else offer.binding.output_type)
         event, blank = self._event, ToolResult.empty()
         if (wording := tool.confirm_text) is None:
             result = await self._chain.fill(call, event, blank, store)

@@ -77,6 +77,19 @@ def _rewritten(part: Any, change: Callable[[Node, Node], Node], config: Node) ->
     return changed
 
 
+def nodes_in(schema: Node, *types: str) -> list[Node]:
+    """Copies of the nodes of these types, at any depth."""
+    found: list[Node] = []
+
+    def note(node: Node, _: Node) -> Node:
+        if node["type"] in types:
+            found.append(node)
+        return node
+
+    rewrite(schema, note)
+    return found
+
+
 def is_applications(function: object) -> bool:
     """Whether a validator or serializer is the application's, and not a part of one of pydantic's own types."""
     return not (getattr(function, "__module__", None) or "").startswith(("pydantic.", "pydantic_core"))

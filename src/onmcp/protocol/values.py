@@ -168,6 +168,11 @@ def _gathered(record: Any, copy: Any) -> Any:
     return copy
 
 
+def record_behind(kind: type, sent: Any) -> Any:
+    """The instance of this class that gave these plain values in the second pass, or None."""
+    return (second_pass.get() or {}).get((kind, repr(sent)))
+
+
 def _iterator(items: Iterator[Any]) -> list[Any]:
     if second_pass.get() is not None:
         _refuse_iterators(items, set())

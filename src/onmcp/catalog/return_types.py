@@ -1,0 +1,80 @@
+"""Reading a return annotation, also one with names that only type checkers see."""
+
+import typing
+from collections.abc import Awaitable, Coroutine
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NewType, get_args, get_origin
+
+from onmcp.catalog.callables import Declaration
+from onmcp.catalog.parameters import evaluate
+from onmcp.catalog.pictures import picture_converter
+from onmcp.protocol.core_schemas import with_stand_ins
+from onmcp.protocol.foreign import sdk_names
+from onmcp.protocol.model import Model
+
+_RECORD_MARKS = ("__pydantic_fields__", "__dataclass_fields__", "__required_keys__")
+
+
+class Unresolved(type):
+    """Its instances stand for names that only type checkers see, and allow what an annotation does with a name."""
+
+    __iter__ = None  # or Python would iterate by `__getitem__`, without end
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith(("_", "model_")):  # a probe, and no member of a module
+            raise AttributeError(name)
+        return unresolved(name)
+
+    def __getitem__(cls, arguments: Any) -> Any:
+        if cls.__name__ in typing.__all__:  # such as Sequence
+            return getattr(typing, cls.__name__)[arguments]
+        return unresolved(f"{cls.__name__}[...]") if holds_record(tuple[arguments]) else cls
+
+
+def unresolved(name: str) -> Any:
+    return Any if name == "Any" else Unresolved(name, (), {})
+
+
+def return_type_of(function: Declaration) -> tuple[Any, bool]:
+    """The return annotation, which is `Any` if it is prose, and whether all its names are known."""
+    return with_stand_ins(partial(_evaluated, function), unresolved)
+
+
+def _evaluated(function: Declaration, stand_ins: dict[str, Any]) -> tuple[Any, bool]:
+    if stand_ins:
+        source = SimpleNamespace(
+            __globals__=function.namespace | stand_ins, __type_params__=getattr(function.source, "__type_params__", ())
+        )
+        function = function._replace(source=source)
+    try:
+        annotation = evaluate(function.returns, function)
+    except SyntaxError:
+        return Any, True
+    if get_origin(annotation) in (Awaitable, Coroutine):  # the value is awaited
+        annotation = (Any, *get_args(annotation))[-1]
+    return annotation, not stand_ins
+
+
+def holds_record(annotation: Any) -> bool:
+    """Only records, and collections of them, get an output schema: for anything else the text says it all."""
+    return any(
+        isinstance(each, Unresolved) or (any(hasattr(each, mark) for mark in _RECORD_MARKS) and not is_content(each))
+        for each in types_in(annotation)
+    )
+
+
+def is_content(kind: type) -> bool:
+    """Whether its values become content or a whole result, and not JSON."""
+    return bool(issubclass(kind, Model) or sdk_names(kind) or picture_converter(kind))
+
+
+def types_in(annotation: Any, aliases: tuple[Any, ...] = ()) -> list[type]:
+    """The classes that an annotation names, through aliases but not through fields."""
+    origin = get_origin(annotation) or annotation
+    found = [each for part in get_args(annotation) for each in types_in(part, aliases)]
+    if hasattr(origin, "__value__") and origin not in aliases:  # type Users = list[User]
+        found += types_in(origin.__value__, (*aliases, origin))
+    if isinstance(origin, NewType):
+        found += types_in(origin.__supertype__, aliases)
+    return [origin, *found] if isinstance(origin, type) else found

@@ -1,0 +1,90 @@
+"""The parts of a declared result that pydantic cannot describe. It would send any value there with all its fields."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import PydanticUserError
+from pydantic_core import PydanticCustomError, core_schema
+
+from onmcp.catalog.return_types import Unresolved
+from onmcp.protocol.core_schemas import Node, core_schema_of, nodes_in, rewrite
+from onmcp.protocol.foreign import cache_by_class
+from onmcp.protocol.values import DATA_CLASS, plain, record_behind
+
+Write = Callable[[type, Any], Any]
+"""Gives the plain values of an instance as if this class of it were declared."""
+
+_RECORDS = ("model", "dataclass", "typed-dict", "definition-ref")
+
+
+def guard_undescribed(schema: Node, write_as: Write) -> Node:
+    """A copy in which each such part sends an instance of its class as that class, and no other value with fields.
+
+    A name that is unknown may be an alias or a TypedDict, so it sends other values too. In a union with a record it
+    does not, since it would take the values that are meant for the record.
+    """
+    unions = [union for union in nodes_in(schema, "union") if nodes_in(union, *_RECORDS)]
+    beside_records = [node["cls"] for union in unions for node in nodes_in(union, "is-instance")]
+
+    def guard(node: Node, _: Node) -> Node:
+        match node:
+            case {"type": "callable"}:
+                return _guarded(node, Callable, write_as)
+            case {"type": "is-instance", "cls": kind} if not _has_schema(kind):  # else it is a step of that schema
+                return _guarded(node, kind, write_as, isinstance(kind, Unresolved) and kind not in beside_records)
+            case {"type": "union", "choices": choices} if any(map(_data_class, choices)) and nodes_in(node, *_RECORDS):
+                node["choices"] = [
+                    _guarded({}, kind, write_as) if (kind := _data_class(each)) else each for each in choices
+                ]
+        return node
+
+    guarded: Node = rewrite(schema, guard)
+    return guarded
+
+
+def _guarded(node: Node, declared: Any, write_as: Write, sends_others: bool = False) -> Node:
+    name = declared.__name__
+    hides_items = bool(node.get("cls")) and hasattr(declared, "__class_getitem__")
+    if isinstance(declared, Unresolved):
+        cause = f"{name} is unknown when the function is added; define or import it first, outside `if TYPE_CHECKING`"
+    else:
+        cause = f"pydantic cannot describe {name}; declare a record, a list, a dict, a Sequence or a Mapping"
+
+    def class_of(value: Any) -> type | None:
+        if isinstance(declared, Unresolved):
+            return next((base for base in type(value).__mro__ if base.__name__ == name), None)
+        return declared if not hides_items and declared in type(value).__mro__ else None
+
+    def write(value: Any) -> Any:
+        if (kind := class_of(value)) is not None:
+            return write_as(kind, value)
+        if _has_fields(sent := plain(value)) and not sends_others:
+            raise ValueError(cause)
+        return sent
+
+    def read(sent: Any) -> Any:
+        if (record := record_behind(object, sent)) is not None and class_of(record) is not None:
+            write(record)  # fails here, since a union that failed later would send it whole
+            return record
+        if _has_fields(sent) and not sends_others:
+            raise PydanticCustomError("undescribed", f"The fields to send are not known, since {cause}")
+        return sent
+
+    serialization = node.get("serialization") or core_schema.plain_serializer_function_ser_schema(write)
+    return dict(core_schema.no_info_plain_validator_function(read, serialization=serialization))
+
+
+def _data_class(choice: Any) -> Any:
+    return choice.get("metadata", {}).get(DATA_CLASS) if type(choice) is dict else None
+
+
+@cache_by_class
+def _has_schema(kind: type) -> bool:
+    try:
+        return bool(core_schema_of(kind))
+    except PydanticUserError:
+        return False
+
+
+def _has_fields(sent: Any) -> bool:
+    return type(sent) is dict or (type(sent) is list and any(map(_has_fields, sent)))
