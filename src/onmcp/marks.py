@@ -84,7 +84,7 @@ def _named_marker(kind: Literal["tool", "prompt"], name: Any, fields: dict[str, 
 def _marker(mark: Mark) -> Callable[[M], M]:
     known = _KEYWORDS[mark.kind].__optional_keys__ | {"description"}
     if unknown := mark.fields.keys() - known:
-        raise unknown_keyword(f"@onmcp.{mark.kind}", min(unknown), known)
+        raise TypeError(unknown_keyword(f"@onmcp.{mark.kind}", min(unknown), known))
 
     def put(member: M) -> M:
         if not callable(function := function_of(member)) or "." not in getattr(function, "__qualname__", "."):

@@ -328,6 +328,6 @@ def test_an_entry_names_its_function(tmp_path):
     ],
 )
 def test_an_unknown_keyword_is_named_with_the_right_one(server, kind, keyword, hint):
-    for owner in server, onmcp:
-        with pytest.raises(TypeError, match=f"takes no keyword '{keyword}'; {hint}"):
+    for owner, error in (server, ValueError), (onmcp, TypeError):
+        with pytest.raises(error, match=f"takes no keyword '{keyword}'; {hint}"):
             getattr(owner, kind)("a://b", **{keyword: {}})(lambda: "")

@@ -113,16 +113,22 @@ def status_after(request, server, host):
 @pytest.mark.parametrize(
     ("value", "status"),
     [
-        *((value, 200) for value in (None, True, 0, 12, 200, (None, None), Principal("ada"))),
+        *((value, 200) for value in (None, True, 0, 12, 200, (None, None), Principal("ada"), "after#1")),
+        (("No", 403), 403),
         (429, 429),
         (HTTPStatus.FORBIDDEN, 403),
         (-32602, 403),
         (MCPError(403, "No"), 403),
-        *((value, 500) for value in (PermissionError(), PermissionError, "No", ("No", 403), JSONResponse({}, 403))),
+        *((value, 500) for value in (PermissionError(), PermissionError, JSONResponse({}, 403))),
     ],
 )
 def test_the_handlers_of_http_requests_refuse_as_guards_do(status_after, value, status):
     assert status_after(value) == status
+
+
+def test_a_failing_code_refuses_an_http_request_that_has_a_principal(server, status_after):
+    getattr(server, status_after.event).connect(lambda request, response: setattr(response, "code", 429))
+    assert status_after(None) == 429
 
 
 def test_false_refuses_an_http_request(status_after):

@@ -1,7 +1,7 @@
 """Every spelling of a URI is one URI to guards, scopes and subscribers."""
 
 import re
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Annotated
@@ -100,6 +100,7 @@ EQUALS = [
     (int, "7", ["007", "+7", "7.0", "%37"]),
     (float, "1", ["1.0", "01", "1e0"]),
     (float, "1.1", ["1.10", "11e-1"]),
+    (timedelta, "P400D", ["PT9600H"]),
     (Decimal, "100", ["100.00", "1E2"]),
     (bool, "true", ["1", "yes", "TRUE"]),
     (UUID, ID, [ID.upper(), ID.replace("-", "")]),

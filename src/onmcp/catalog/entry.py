@@ -167,7 +167,8 @@ class Entry(Spelled):
                 if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
                     name = str(fault["loc"][0])
                     given = wire_name(name) if wire_name(name) in fields else name  # which may have displaced ours
-                    raise unknown_keyword(f"{type(self).__name__} {key!r}", given, self._keywords()) from None
+                    taker = f"{type(self).__name__} {key!r}"
+                    raise ValueError(unknown_keyword(taker, given, self._keywords())) from None
             raise
 
     @property
@@ -265,8 +266,8 @@ class Entry(Spelled):
         return f"<{type(self).__name__} {self.key}>"
 
 
-def unknown_keyword(taker: str, name: str, known: Collection[str]) -> TypeError:
-    """The error for a keyword that `taker` does not have. It names the one that was probably meant."""
+def unknown_keyword(taker: str, name: str, known: Collection[str]) -> str:
+    """The message for a keyword that `taker` does not have. It names the one that was probably meant."""
     from difflib import get_close_matches
 
     if "input_schema" in known and name in ToolAnnotations.model_fields.keys() - known:
@@ -275,7 +276,7 @@ def unknown_keyword(taker: str, name: str, known: Collection[str]) -> TypeError:
         hint = f"use {meant[0]!r}"
     else:
         hint = f"its keywords include {', '.join(sorted(known))}"
-    return TypeError(f"{taker} takes no keyword {name!r}; {hint}")
+    return f"{taker} takes no keyword {name!r}; {hint}"
 
 
 def state_of(entry: Entry) -> EntryState:

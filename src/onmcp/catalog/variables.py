@@ -6,13 +6,12 @@ from decimal import Decimal
 from enum import Enum
 from uuid import UUID
 
-from pydantic_core import to_jsonable_python
-
 from onmcp.catalog.binding import Binding
 from onmcp.catalog.templates import URITemplate
 from onmcp.dispatch.base import log
 from onmcp.protocol.codec import JSONObject
 from onmcp.protocol.errors import InvalidArguments, ResourceNotFound
+from onmcp.protocol.values import plain
 
 # A NUL, a `..` segment, or a start at the root or at a drive.
 _LEAVES_ITS_FOLDER = re.compile(r"\0|(^|[/\\])\.\.([/\\]|\Z)|^[/\\]|^[A-Za-z]:([/\\]|\.\.)").search
@@ -104,9 +103,9 @@ def _spell(value: object) -> str | list[str] | None:
             text = format(value or Decimal(), "f")
             return text.rstrip("0").removesuffix(".") if "." in text else text
         case datetime() if value.tzinfo and datetime.min.year < value.year < datetime.max.year:  # or UTC may overflow
-            return str(to_jsonable_python(value.astimezone(UTC)))
+            return str(plain(value.astimezone(UTC)))
         case date() | time() | timedelta():
-            return str(to_jsonable_python(value))
+            return str(plain(value))
         case list() | tuple() | set() | frozenset():
             items = [text for text in map(_spell, value) if isinstance(text, str)]
             return items if isinstance(value, list | tuple) else sorted(items)

@@ -7,6 +7,7 @@ from onmcp.protocol.results import Result
 
 ERROR_STATUSES = range(400, 600)
 _JSON_RPC_CODES = range(-32768, -31999)
+_ADVICE = "raise MCPError(403, reason) to refuse, or return None to allow"
 
 
 def check_handler_value(value: object) -> None:
@@ -18,28 +19,30 @@ def check_handler_value(value: object) -> None:
 
 
 def check_guard_value(value: object) -> None:
-    """The same, and False or an error code refuses too."""
+    """The same, and False or an error code refuses too. A reason, alone or as in `"No", 403`, must not pass."""
+    if any(isinstance(part, str | bytes) and not isinstance(part, Principal) for part in _parts(value)):
+        raise TypeError(f"A handler of on_request returned text; {_ADVICE}")
     if refusal := returned_refusal(value, "on_request"):
         raise refusal
 
 
 def returned_refusal(value: object, event: str, code_of_false: int = 403) -> MCPError | None:
-    """The error that False or an error code stands for. None for a value that cannot be meant as a refusal.
+    """The error that False or an error code stands for, or None.
 
     Raises:
-        TypeError: It is a reason, alone or as in `"No", 403`, or a web framework's response. These must not pass.
+        TypeError: It is a web framework's response, which would be lost.
         Exception: As `check_handler_value` does.
     """
-    if value is True or isinstance(value, Principal):
-        return None
     if value is False or (class_names(type(value), ("numpy",))[:1] in (["bool"], ["bool_"]) and not value):
         return MCPError(code_of_false, "The request was refused")
     check_handler_value(value)
-    for part in value if isinstance(value, tuple) else (value,):
-        if isinstance(part, str | bytes) or "Response" in class_names(type(part), ("starlette", "werkzeug")):
-            found = "text" if isinstance(part, str | bytes) else f"a {type(part).__name__}"
-            advice = "raise MCPError(403, reason) to refuse, or return None to allow"
-            raise TypeError(f"A handler of {event} returned {found}; {advice}")
+    for part in _parts(value):
+        if "Response" in class_names(type(part), ("starlette", "werkzeug")):
+            raise TypeError(f"A handler of {event} returned a {type(part).__name__}; {_ADVICE}")
         if isinstance(part, int) and (int(part) in ERROR_STATUSES or int(part) in _JSON_RPC_CODES):
             return MCPError(int(part), f"The request was refused: a handler of {event} returned {int(part)}")
     return None
+
+
+def _parts(value: object) -> tuple[object, ...]:
+    return value if isinstance(value, tuple) else (value,)

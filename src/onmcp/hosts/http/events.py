@@ -11,7 +11,7 @@ from onmcp.hosts.wire import WireEvents
 
 
 def _check_value(name: str, status_of_false: int, value: object) -> None:
-    """What refuses in a guard refuses here too, with an HTTP status."""
+    """False or an error code refuses here as in a guard, with an HTTP status."""
     if refusal := returned_refusal(value, name, status_of_false):
         raise HTTPError(refusal.message, refusal.code) if refusal.code in ERROR_STATUSES else refusal
 

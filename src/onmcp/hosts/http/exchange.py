@@ -10,11 +10,13 @@ from onmcp.dispatch.loop import running_loop
 from onmcp.engine.cancellation import is_cancellation
 from onmcp.engine.link import Link
 from onmcp.engine.load import STOPPING
+from onmcp.engine.refusals import ERROR_STATUSES
 from onmcp.events import Event
 from onmcp.hosts.http import gate
 from onmcp.hosts.http.events import HTTPEvents
 from onmcp.hosts.http.messages import CustomHeaders, Headers, HTTPRequest, HTTPResponse
 from onmcp.hosts.http.queueing import HTTPLoad
+from onmcp.hosts.http.statuses import HTTPError
 from onmcp.hosts.wire import WireMessage
 from onmcp.options import Principal
 from onmcp.protocol.codec import SMALL_BYTES
@@ -118,6 +120,8 @@ class Exchange(Link):
         if server.on_authenticate.handlers:
             request.principal, verdict = principal, HTTPResponse()
             await self.fire(server.on_authenticate, verdict)
+            if verdict.code in ERROR_STATUSES:
+                raise HTTPError("The request was refused", verdict.code)
             principal = verdict.principal
         if principal is None or (principal.expires_at is not None and principal.expires_at <= time.time()):
             raise gate.Unauthorized(request.headers)
