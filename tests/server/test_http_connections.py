@@ -98,6 +98,28 @@ def test_a_crowd_that_connects_and_resets_leaves_the_listener_open(host, caplog)
     assert "allow_anonymous" not in caplog.text
 
 
+@pytest.mark.parametrize("times", [1, 100_000])
+def test_requests_that_arrive_together_each_get_their_own_reply(server, host, seen, times):
+    server.options.limits.requests_in_flight = 2 if times == 1 else 100  # a quick call ends before the next begins
+
+    @server.tool
+    async def block():
+        seen.started.set()
+        seen.go.wait(PATIENCE)
+        return "blocked"
+
+    with ExitStack() as stack:
+        first, *others = peers = [stack.enter_context(Peer(host.port, post(text="a"))) for _ in range(20)]
+        assert [peer.text() for peer in peers] == ["a"] * 20
+        first.send(post("block"))
+        assert seen.started.wait(PATIENCE)
+        for number, peer in enumerate(others):
+            peer.send(post(text=str(number), times=times) + post("missing"))
+        seen.go.set()
+        assert [peer.text() for peer in peers] == ["blocked", *(str(number) * times for number in range(19))]
+        assert all(b"Unknown tool" in peer.response().body for peer in others)
+
+
 @windows_only
 def test_no_thread_is_accepting_when_the_listener_closes(server, monkeypatch):
     """It could go on to wait on another socket that has been given the handle, and `stop` would hang."""

@@ -89,6 +89,7 @@ class Cancellable:
         self.request.answered = True
         if self._quota is not None:
             self._quota.leave(self.caller)
+            self._quota = None
             self.link.load.calls.discard(self)
             del self.session.running[self.id]
             if self._deadline is not None:

@@ -181,6 +181,8 @@ class Engine:
         token = current_caller.set(call)
         try:
             self._identify(call, route)
+            if call.keeps_in_step:
+                await asyncio.sleep(0)
             if self._lifespan is not None:
                 self._lifespan.check()
             call.accept()
@@ -195,14 +197,15 @@ class Engine:
             if call.revision.version not in route.method.revisions:
                 raise MethodNotFound(f"Revision {call.revision.version} has no method {call.method!r}")
             await self.perform(call, route)
+            call.release()
+            if call.keeps_in_step and call.job is None:
+                await asyncio.sleep(0)
             body = self._result_reply(call)
         except BaseException as error:  # whatever a handler raises, its client is owed a reply
             if running_loop() is not call.link.loop:  # the task is being collected
                 raise
             call.release()
             body = await self._failure_reply(call, route, error)
-        else:
-            call.release()
         if call.is_abandoned:
             body = b""
         is_observed = self._on_response.handlers or (call.stops_in_modules and call.is_heard_inside(self._on_response))
