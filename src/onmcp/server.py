@@ -116,7 +116,7 @@ class MCPServer(MCPModule, ServerComponent, HTTPEvents):
         Args:
             path: Such as `/healthz`. A segment like `{id}` matches any, and is in `request.path_params`.
             methods: The HTTP methods that it answers. GET includes HEAD.
-            public: Skips authentication. The checks of the Host, the Origin, the peer and the size still apply.
+            public: Skips authentication, and accepts a Host that is missing or an IP address. Other checks still apply.
 
         Raises:
             ValueError: The path or a method is malformed, or has a route already.

@@ -11,6 +11,7 @@ from starlette.testclient import TestClient
 
 from onmcp import HTTPHost, MCPClient
 from onmcp.dispatch import ThreadPool
+from tests.server.raw_http import Peer, head
 from tests.server.test_mounting import serving
 
 KEY = "a-key-that-is-long-enough"
@@ -84,6 +85,16 @@ def test_the_other_checks_hold_for_a_public_route(web, server):
     server.options.http.allowed_origins = ["https://app.example"]
     preflight = web.options("/jobs/1", headers={"Origin": "https://app.example"})
     assert preflight.headers["access-control-allow-methods"] == "PUT"
+
+
+@pytest.mark.parametrize("name", [None, "10.1.2.3:8000", "[fd00::5]"])
+def test_only_a_public_route_takes_a_probe_that_names_no_host(web, name):
+    def status(method, path):
+        line = f"{method} {web.base_url.path.rstrip('/')}{path} HTTP/1.0"
+        with Peer(web.base_url.port, head({"Host": name, "Content-Length": 0}, line)) as peer:
+            return peer.response(method).status
+
+    assert [status("GET", "/healthz"), status("PUT", "/jobs/1"), status("POST", "/mcp")] == [200, 403, 403]
 
 
 def test_a_preflight_from_an_unlisted_local_page_names_the_setting(web):

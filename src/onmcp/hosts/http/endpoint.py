@@ -126,17 +126,19 @@ class Endpoint:
         """The checks that need only the head. Returns the route that the request is for, or None if it is for MCP."""
         fields, is_elsewhere = exchange.fields, exchange.path != self._path
         routes = self._routes_of(exchange) if is_elsewhere and self._routes else None
-        gate.check_host(fields.get(b"host", b""), self._options, self._own_names)
+        host, route = fields.get(b"host", b""), routes.get(exchange.method) if routes else None
+        if not (route and route.public and gate.is_nameless(host)):
+            gate.check_host(host, self._options, self._own_names)
         if b"origin" in fields and gate.check_origin(fields[b"origin"], self._options, _is_preflight(exchange)):
             _add_cors(exchange, routes)
         if is_elsewhere and not routes:
             self._check_path(exchange)
         if not authenticates and not self._authentication.allow_anonymous:
             gate.check_peer(exchange.address, fields)
-        if routes and exchange.method not in routes:
+        if routes and route is None:
             exchange.add_header("allow", ", ".join(sorted(routes)))
             raise _EarlyAnswer(405)
-        return routes[exchange.method] if routes else None
+        return route
 
     def _routes_of(self, exchange: StreamingExchange) -> dict[str, HTTPRoute]:
         is_metadata = METADATA_PATH in exchange.path and self._authentication.oauth is not None

@@ -43,6 +43,11 @@ def check_host(host: bytes, options: Options, own_names: Collection[str]) -> Non
         raise HTTPError("This Host is not in options.http.allowed_hosts", 403)
 
 
+def is_nameless(host: bytes) -> bool:
+    """Whether the Host is missing or an IP address, as a load balancer's is. DNS rebinding needs a name."""
+    return not host or _is_address(_without_port(host.decode("latin-1")))
+
+
 def check_origin(origin: bytes, options: Options, is_preflight: bool) -> bool:
     """Whether the origin is a listed one, which gets CORS headers. A preflight needs those, even from loopback."""
     allowed = {each.lower().rstrip("/") for each in options.http.allowed_origins}
