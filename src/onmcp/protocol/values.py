@@ -60,7 +60,10 @@ def _array(items: Iterable[Any]) -> list[Any]:
     try:
         for item in tuple(items):  # at once, since another thread may be changing a set or a deque
             kind: type = type(item)
-            copy.append(item if kind in ALWAYS_PLAIN else (_COMMON.get(kind) or _converter(kind))(item))
+            if kind in ALWAYS_PLAIN or (kind is float and isfinite(item)):
+                copy.append(item)
+            else:
+                copy.append((_COMMON.get(kind) or _converter(kind))(item))
     except NotFinite as error:
         raise error.inside(len(copy)) from None
     return copy
@@ -111,21 +114,21 @@ def _distinct(pairs: Collection[tuple[Any, Any]]) -> dict[str, Any]:
 
 def _key(key: Any) -> str:
     parts = _inside_model(key)  # lets NaN through, which is text as a name
+    if type(parts) is int or (type(parts) is str and parts.isascii()):  # other text may hold a surrogate, to refuse
+        return str(parts)
     (text,) = to_jsonable_python({tuple(parts) if type(parts) is list else parts: None})
     return str(text)
 
 
-_COMMON: dict[type, Callable[[Any], Any]] = {
-    float: _float,
-    dict: _object,
-    list: _array,
-    tuple: _array,
+_AS_TEXT: dict[type, Callable[[Any], Any]] = {
     Decimal: str,
-    UUID: str,
+    UUID: to_jsonable_python,
     date: to_jsonable_python,
     datetime: to_jsonable_python,
 }
+_COMMON: dict[type, Callable[[Any], Any]] = {float: _float, dict: _object, list: _array, tuple: _array, **_AS_TEXT}
 """By exact type. A dict is quicker to ask than the cache of `_converter`."""
+_SCALARS = ALWAYS_PLAIN.union({float}, _AS_TEXT)
 
 
 @cache_by_class
@@ -184,7 +187,7 @@ def _refuse_iterators(value: Any, seen: set[int]) -> None:
         raise Unsendable("an iterator cannot be checked against the declared type; put list(...) around it")
     seen.add(id(value))  # a value may lead back to itself
     for _, part in parts_of(value):
-        if type(part) not in ALWAYS_PLAIN and id(part) not in seen:
+        if type(part) not in _SCALARS and id(part) not in seen:
             _refuse_iterators(part, seen)
 
 
@@ -243,6 +246,8 @@ def _inside_model(value: Any) -> Any:
         return value
     if (depth := _model_depth.get()) >= _MAX_MODEL_DEPTH:
         raise RecursionError("Models are nested too deep")
+    if write := _AS_TEXT.get(type(value)):  # it has no parts, so the depth need not be counted
+        return write(value)
     token = _model_depth.set(depth + 1)
     try:
         return plain(value)
