@@ -521,6 +521,11 @@ def test_models_among_dicts_are_sent_as_they_would_be_alone(call):
     assert call({"members": [member, row]}, club)["structuredContent"] == {"members": sent}
 
 
+def test_a_serializer_of_the_declared_class_is_given_a_dict_as_it_is(call):
+    described = Annotated[Member, PlainSerializer(lambda value: type(value).__name__, return_type=str)]
+    assert json.loads(text(call([{"number": 1}], list[described]))) == ["dict"]
+
+
 def test_among_models_the_dict_that_does_not_fit_is_named(call):
     user = create_model("User", name=str, password=(str, Field(exclude=True)))
     message = failure(call([user(name="ada", password="secret"), {"password": "hush"}], list[user]))

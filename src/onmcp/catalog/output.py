@@ -56,6 +56,7 @@ class OutputType:
     def serialize(self, value: Any) -> tuple[Any, str]:
         """A returned value as plain JSON values, and as their text. Raises BadResult if it does not fit."""
         try:
+            _refuse_dict_for_class(value, self._core)
             sent = self._dump(value)
         except (ValueError, TypeError):  # it is of another type, such as a dict or a row that stands for a model
             token = second_pass.set({})
@@ -107,6 +108,21 @@ class OutputType:
     @cached_property
     def _restoring_validator(self) -> SchemaValidator:
         return validator_of(rewrite(self._core, _restoring_excluded))
+
+
+def _refuse_dict_for_class(value: Any, node: Node) -> None:
+    """Raise TypeError if the value, or a list's first item, is a dict where a model or a dataclass is declared.
+
+    A dump would fail too, but only after it had written the whole value, and the repr of each part that does not fit.
+    """
+    if "serialization" in node:
+        return
+    if node["type"] in ("definitions", "nullable"):
+        _refuse_dict_for_class(value, node["schema"])
+    elif type(value) is list and value and node["type"] == "list" and "items_schema" in node:
+        _refuse_dict_for_class(value[0], node["items_schema"])
+    elif type(value) is dict and node["type"] in ("model", "dataclass"):
+        raise TypeError("A dict is not an instance of the declared class")
 
 
 def _reusing_records(node: Node, _: Node) -> Node:
