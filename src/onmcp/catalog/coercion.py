@@ -121,6 +121,8 @@ def coercer_for(schema: JSONObject) -> Coercer:
         length = max((len(each.get("prefixItems", ())) for each in arrays), default=0)
         place.prefix = [build(_item(each, position) for each in arrays) for position in range(length)]
         place.items = build(_item(each, length) for each in arrays)
+        place.unchanged |= set() if place.values or any(place.fields.values()) else {dict}
+        place.unchanged |= set() if place.items or any(place.prefix) else {list}
         return place
 
     root = build([schema])
