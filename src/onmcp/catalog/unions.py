@@ -24,7 +24,7 @@ class UnionLimit:
         self._schema, self._definitions = schema, schema.get("$defs", {})
         self._applies = any(map(self._is_ambiguous, _unions_in(self._definitions)))
 
-    def check(self, value: Any, size: int) -> None:
+    def check(self, value: JSONObject, size: int) -> None:
         """Raise InvalidArguments if a value of `size` bytes takes too many steps."""
         try:
             if not self._applies or self._steps(value, self._schema, {}) <= MAX_STEPS + size:
@@ -47,32 +47,32 @@ class UnionLimit:
         definition: JSONObject = self._definitions.get(node["$ref"].rpartition("/")[2], {}) if "$ref" in node else node
         return definition
 
-    def _steps(self, value: Any, node: Any, known: dict[tuple[int, int], int]) -> int:
-        if type(value) not in _KINDS:
-            return 1 + len(value) // 64 if type(value) is str else 1
+    def _steps(self, value: JSONObject | list[Any], node: Any, known: dict[tuple[int, int], int]) -> int:
         node = self._resolved(node) or _ANY
-        if (key := (id(value), id(node))) in known:
-            return known[key]
+        if (pair := (id(value), id(node))) in known:
+            return known[pair]
         steps = 1
         if members := node.get("anyOf") or node.get("oneOf"):
             for member in members:
                 more = self._steps(value, member, known)
                 steps = steps + more if "anyOf" in node else max(steps, more)
         elif node.get("type", _KINDS[type(value)]) == _KINDS[type(value)]:
-            for part, schema in _parts(value, node):
-                steps += self._steps(part, schema, known)
-        known[key] = steps
+            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+                if type(part) in _KINDS:
+                    steps += self._steps(part, _schema_at(key, node), known)
+                else:
+                    steps += 1 + len(part) // 64 if type(part) is str else 1
+        known[pair] = steps
         return steps
 
 
-def _parts(value: JSONObject | list[Any], node: JSONObject) -> Iterator[tuple[Any, Any]]:
-    """What a schema looks at inside an object or an array, each with its own schema."""
-    if isinstance(value, list):
+def _schema_at(key: str | int, node: JSONObject) -> Any:
+    """The schema of an object's member or of an array's item."""
+    if isinstance(key, int):
         prefix = node.get("prefixItems", ())
-        return ((item, prefix[n] if n < len(prefix) else node.get("items")) for n, item in enumerate(value))
-    fields = node.get("properties", {})
+        return prefix[key] if key < len(prefix) else node.get("items")
     others = next(iter(node.get("patternProperties", {}).values()), node.get("additionalProperties"))
-    return ((member, fields.get(name, others)) for name, member in value.items())
+    return node.get("properties", {}).get(key, others)
 
 
 def _unions_in(part: Any) -> Iterator[JSONObject]:
