@@ -115,11 +115,12 @@ def _as_message(part: Any) -> PromptMessage:
         role, content = part
     elif isinstance(part, dict) and "role" in part:
         role, content = part["role"], part.get("content")
-    if isinstance(content := _adopted(content), str):
-        content = {"type": "text", "text": content}
-    elif isinstance(content, ResourceContents):
-        content = {"type": "resource", "resource": content}
+    content = _adopted(content)
     try:
+        if isinstance(content, str):
+            content = TextContent.build({"text": content})  # a dict would be tried as every kind of block
+        elif isinstance(content, ResourceContents):
+            content = {"type": "resource", "resource": content}
         return PromptMessage.build({"role": role, "content": content})
     except ValidationError as error:
         forms = "text, a content block, a ('user' or 'assistant', content) pair, or a list of them"
