@@ -26,12 +26,15 @@ class Figure(NamedTuple):
 
 WRK_SCRIPT = """
 local body, headers, id = [==[%s]==], {%s}, 1000
+local head, tail = body:match('^(.-)"@ID@"(.*)$')
+local varies = body:find("@N@", 1, true)  -- substituting in a long body takes longer than serving it
 bad = 0
 function request()
   local n, filled = tostring(math.random(0, 999)), {}
   for name, value in pairs(headers) do filled[name] = value:gsub("@N@", n) end
   id = id + 1
-  return wrk.format("POST", nil, filled, (body:gsub('"#@N@"', n):gsub("@N@", n):gsub('"@ID@"', START + id)))
+  local text = head .. (START + id) .. tail
+  return wrk.format("POST", nil, filled, varies and text:gsub('"#@N@"', n):gsub("@N@", n) or text)
 end
 function init(args) START = tonumber(args[1]) end
 function response(status, _, text)

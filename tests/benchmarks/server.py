@@ -80,5 +80,11 @@ if count := int(os.environ.get("BENCH_SHOP", "0")):
     for name, tool in shop.tools(count).items():
         server.tool(name=name)(tool)
 
+if os.environ.get("BENCH_BULK"):
+    import bulk
+
+    for tool in bulk.TOOLS.values():
+        server.tool()(tool)
+
 if __name__ == "__main__":
     server.run("http", port=int(sys.argv[2])) if sys.argv[1] == "http" else server.run()

@@ -41,7 +41,7 @@ def table(rows):
 
 
 def family(result):
-    return next((prefix for prefix in ("small.", "shop.") if result[0].startswith(prefix)), "")
+    return next((prefix for prefix in ("small.", "shop.", "bulk.") if result[0].startswith(prefix)), "")
 
 
 if __name__ == "__main__":

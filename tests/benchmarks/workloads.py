@@ -5,12 +5,13 @@ import json
 import random
 from dataclasses import dataclass
 
+import bulk
 import shop
 from drivers import Connection
 from pydantic import validate_call
 from pydantic_core import to_jsonable_python
 
-SHOP_TOOLS = shop.tools(5)
+FUNCTIONS = shop.tools(5) | bulk.TOOLS
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,11 @@ class Work:
         return self.expect in json.dumps(result)
 
 
-class ShopCall(Work):
-    """A call of one of the shop's tools, whose whole answer must equal what the function returns here."""
+class FunctionCall(Work):
+    """A call of a tool of `shop` or `bulk`, whose whole answer must equal what the function returns here."""
 
     def is_right(self, result: dict) -> bool:
-        value = to_jsonable_python(validate_call(SHOP_TOOLS[self.params["name"]])(**self.params["arguments"]))
+        value = to_jsonable_python(validate_call(FUNCTIONS[self.params["name"]])(**self.params["arguments"]))
         texts = [json.loads(block["text"]) for block in result.get("content", ())]
         is_structured = result.get("structuredContent", value) in (value, {"result": value})
         return is_structured and texts in ([value], value)  # the Python SDK gives each item of a list a block
@@ -66,11 +67,20 @@ ORDER = {
     ],
 }
 SHOP_CALLS = {
-    name: ShopCall("tools/call", {"name": tool, "arguments": arguments})
+    name: FunctionCall("tools/call", {"name": tool, "arguments": arguments})
     for name, tool, arguments in [
         ("order", "place_order_0", {"order": ORDER}),
         ("models", "find_customers_0", {"offset": "#@N@"}),
         ("dicts", "export_customers_0", {"offset": "#@N@"}),
         ("large", "find_customers_0", {"offset": "#@N@", "limit": 1000}),
+    ]
+}
+BULK_CALLS = {
+    name: FunctionCall("tools/call", {"name": tool, "arguments": arguments})
+    for name, tool, arguments in [
+        ("text", "save_text", {"text": bulk.TEXT}),
+        ("records", "import_products", {"products": bulk.ROWS}),
+        ("json", "export_products", {}),
+        ("converted", "convert_products", {}),
     ]
 }
