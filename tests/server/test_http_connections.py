@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import os
 import select
 import socket
@@ -118,6 +119,36 @@ def test_requests_that_arrive_together_each_get_their_own_reply(server, host, se
         seen.go.set()
         assert [peer.text() for peer in peers] == ["blocked", *(str(number) * times for number in range(19))]
         assert all(b"Unknown tool" in peer.response().body for peer in others)
+
+
+@pytest.mark.parametrize("ends_session", [False, True])
+def test_a_cancellation_reaches_the_request_that_arrives_with_it(server, host, seen, ends_session):
+    blocks, unblock, headers = threading.Event(), threading.Event(), {"Content-Type": "application/json"}
+
+    @server.on_http_request
+    async def block(request, response):
+        if "X-Block" in request.headers:
+            blocks.set()
+            unblock.wait(PATIENCE)
+
+    def sent(method, line="POST /mcp HTTP/1.1", **members):
+        body = json.dumps({"jsonrpc": "2.0", "method": method, **members}).encode()
+        return head(headers | {"Content-Length": len(body)}, line) + body
+
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+    with Peer(host.port, sent("initialize", id=1, params=hello)) as first, ExitStack() as stack:
+        headers["Mcp-Session-Id"] = first.response().headers["mcp-session-id"]
+        caller, canceller = (stack.enter_context(Peer(host.port, sent("notifications/initialized"))) for _ in "ab")
+        assert caller.response().status == canceller.response().status == 202
+        first.send(post(headers={"X-Block": 1}))
+        assert blocks.wait(PATIENCE)
+        caller.send(sent("tools/call", id=2, params={"name": "wait"}))
+        time.sleep(0.05)
+        line = "DELETE /mcp HTTP/1.1" if ends_session else "POST /mcp HTTP/1.1"
+        canceller.send(sent("notifications/cancelled", line, params={"requestId": 2}))
+        time.sleep(0.05)
+        unblock.set()
+        assert b"waited" not in caller.response().body
 
 
 @windows_only

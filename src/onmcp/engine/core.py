@@ -181,11 +181,12 @@ class Engine:
         token = current_caller.set(call)
         try:
             self._identify(call, route)
-            if call.keeps_in_step:
-                await asyncio.sleep(0)
             if self._lifespan is not None:
                 self._lifespan.check()
             call.accept()
+            if call.keeps_in_step:  # a cancellation must find it meanwhile, but it is not in flight yet
+                await asyncio.sleep(0)
+            call.count_as_request()
             if self._backlog.is_full:
                 await call.link.load.memory.wait_for_observers()
             is_accepted = True
