@@ -47,6 +47,7 @@ INTERNAL = {
     "Entry": "needs",
     "Event": "vetoes before_connect on_connect declaration notify_in",
     "event": "by_position check",
+    "HTTPResponse": "is_given",
     "MCPModule": "sees_requests managed_lifespan",
     "MCPServer": "http_routes",
     "ServerWindow": "report_callback_exception",

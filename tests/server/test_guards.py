@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from starlette.responses import JSONResponse
 
-from onmcp import MCPError, Principal, ToolResult
+from onmcp import HTTPResponse, MCPError, Principal, ToolResult
 
 REQUESTS = {
     "on_request_tool": ("tools/call", {"name": "t"}),
@@ -63,7 +63,9 @@ def test_a_guard_may_be_a_predicate(server, connect, runs):
     assert client.result("prompts/get", name="t")["messages"]
 
 
-@pytest.mark.parametrize("value", ["Not today", "", b"Not today", ("Not today", 403), (False, "Not today")])
+@pytest.mark.parametrize(
+    "value", ["Not today", "", b"Not today", ("Not today", 403), (False, "Not today"), HTTPResponse()]
+)
 def test_a_guard_that_returns_a_reason_fails_the_request(server, connect, runs, caplog, value):
     client = connect()
     server.on_request = lambda session, request, response: value
@@ -84,7 +86,13 @@ def test_what_a_guard_returns_by_the_way_is_ignored(server, connect, runs, value
 
 @pytest.mark.parametrize(
     ("value", "code"),
-    [(403, 403), (HTTPStatus.TOO_MANY_REQUESTS, 429), (({}, 404), 404), (-32602, -32602), (np.False_, 403)],
+    [
+        *((value, 403) for value in (403, np.False_, (False, None))),
+        (HTTPStatus.TOO_MANY_REQUESTS, 429),
+        (({}, 404), 404),
+        ((False, 404), 404),
+        (-32602, -32602),
+    ],
 )
 def test_a_guard_may_return_an_error_code(server, connect, runs, value, code):
     client = connect()
@@ -119,7 +127,7 @@ def status_after(request, server, host):
         (HTTPStatus.FORBIDDEN, 403),
         (-32602, 403),
         (MCPError(403, "No"), 403),
-        *((value, 500) for value in (PermissionError(), PermissionError, JSONResponse({}, 403))),
+        *((value, 500) for value in (PermissionError(), PermissionError, JSONResponse({}, 403), HTTPResponse())),
     ],
 )
 def test_the_handlers_of_http_requests_refuse_as_guards_do(status_after, value, status):
@@ -131,5 +139,16 @@ def test_a_failing_code_refuses_an_http_request_that_has_a_principal(server, sta
     assert status_after(None) == 429
 
 
-def test_false_refuses_an_http_request(status_after):
-    assert status_after(False) == {"on_http_request": 403, "on_authenticate": 401}[status_after.event]
+@pytest.mark.parametrize("code", [200, 429])
+def test_a_handler_may_return_the_response_that_it_was_given(server, status_after, code):
+    @getattr(server, status_after.event)
+    def answer(request, response):
+        response.code = code
+        return response
+
+    assert status_after(None) == code
+
+
+@pytest.mark.parametrize("value", [False, (False, "Not today")])
+def test_false_refuses_an_http_request(status_after, value):
+    assert status_after(value) == {"on_http_request": 403, "on_authenticate": 401}[status_after.event]

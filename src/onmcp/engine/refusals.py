@@ -7,6 +7,7 @@ from onmcp.protocol.results import Result
 
 ERROR_STATUSES = range(400, 600)
 _JSON_RPC_CODES = range(-32768, -31999)
+_HTTP_RESPONSES = {"onmcp": "HTTPResponse", "starlette": "Response", "werkzeug": "Response"}
 _ADVICE = "raise MCPError(403, reason) to refuse, or return None to allow"
 
 
@@ -30,18 +31,20 @@ def returned_refusal(value: object, event: str, code_of_false: int = 403) -> MCP
     """The error that False or an error code stands for, or None.
 
     Raises:
-        TypeError: It is a web framework's response, which would be lost.
+        TypeError: It is an HTTP response, ours or a web framework's, which would be lost.
         Exception: As `check_handler_value` does.
     """
-    if value is False or (class_names(type(value), ("numpy",))[:1] in (["bool"], ["bool_"]) and not value):
-        return MCPError(code_of_false, "The request was refused")
     check_handler_value(value)
-    for part in _parts(value):
-        if "Response" in class_names(type(part), ("starlette", "werkzeug")):
-            raise TypeError(f"A handler of {event} returned a {type(part).__name__}; {_ADVICE}")
+    for part in (parts := _parts(value)):
+        if any(name in class_names(type(part), (package,)) for package, name in _HTTP_RESPONSES.items()):
+            raise TypeError(f"A handler of {event} returned its own {type(part).__name__}; {_ADVICE}")
         if isinstance(part, int) and (int(part) in ERROR_STATUSES or int(part) in _JSON_RPC_CODES):
             return MCPError(int(part), f"The request was refused: a handler of {event} returned {int(part)}")
-    return None
+    return MCPError(code_of_false, "The request was refused") if any(map(_is_false, parts)) else None
+
+
+def _is_false(part: object) -> bool:
+    return part is False or (class_names(type(part), ("numpy",))[:1] in (["bool"], ["bool_"]) and not part)
 
 
 def _parts(value: object) -> tuple[object, ...]:

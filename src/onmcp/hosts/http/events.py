@@ -12,6 +12,8 @@ from onmcp.hosts.wire import WireEvents
 
 def _check_value(name: str, status_of_false: int, value: object) -> None:
     """False or an error code refuses here as in a guard, with an HTTP status."""
+    if isinstance(value, HTTPResponse) and value.is_given:
+        return
     if refusal := returned_refusal(value, name, status_of_false):
         raise HTTPError(refusal.message, refusal.code) if refusal.code in ERROR_STATUSES else refusal
 

@@ -135,6 +135,7 @@ class Exchange(Link):
             LimitExceeded: Too many requests that have yet to be authenticated wait for the application's thread.
             Unavailable: That thread will not run them, because the host is stopping or the application has closed.
         """
+        response.is_given = True
         token = current_caller.set(self)  # so that a handler which stops the host does not wait for itself
         try:
             if self.needs_application(event):

@@ -110,6 +110,8 @@ class HTTPResponse(Spelled):
     """Further headers, by name in any case."""
     handled = False
     """Set it in `on_http_request` to send this response and skip MCP. A `code` from 400 up does so too."""
+    is_given = False
+    """Whether the host gave it to the handlers. The host reads no other."""
 
     _principal: Principal | None = None
 
