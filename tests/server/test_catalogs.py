@@ -331,3 +331,16 @@ def test_an_unknown_keyword_is_named_with_the_right_one(server, kind, keyword, h
     for owner, error in (server, ValueError), (onmcp, TypeError):
         with pytest.raises(error, match=f"takes no keyword '{keyword}'; {hint}"):
             getattr(owner, kind)("a://b", **{keyword: {}})(lambda: "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "keyword", "hint"),
+    [
+        ("method", "mirror", "use 'mirrored'"),
+        ("notification", "scope", "use 'scopes'"),
+        ("notification", "mirrored", "its keywords include dispatcher, enabled, scopes, tags$"),
+    ],
+)
+def test_an_unknown_keyword_of_a_method_is_named_with_the_right_one(server, kind, keyword, hint):
+    with pytest.raises(TypeError, match=f"'a/b' takes no keyword '{keyword}'; {hint}"):
+        getattr(server, kind)("a/b", **{keyword: "c"})(lambda: None)

@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from onmcp.catalog.base import Catalog
 from onmcp.catalog.binding import Binding
-from onmcp.catalog.entry import Entry, Offer
+from onmcp.catalog.entry import Entry, Offer, unknown_keyword
 from onmcp.catalog.marked import heeding_marks
 from onmcp.catalog.output import OutputType
 from onmcp.catalog.store import Offers
@@ -67,8 +67,9 @@ class MethodEntry(Entry):
     def __init__(
         self, message: Method[MethodParams, Result] | Notification[MethodParams], binding: Binding, fields: JSONObject
     ) -> None:
-        if unknown := fields.keys() - NotificationFields.__optional_keys__:
-            raise TypeError(f"{message.name!r} takes no keyword {min(unknown)!r}")
+        known = (MethodFields if isinstance(message, Method) else NotificationFields).__optional_keys__
+        if unknown := fields.keys() - known:
+            raise TypeError(unknown_keyword(repr(message.name), min(unknown), known))
         super().__init__(message.name, message.name, fields | {"description": binding.description}, binding)
         self.message = message
 
