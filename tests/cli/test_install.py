@@ -239,6 +239,12 @@ def test_an_update_keeps_the_headers_that_it_is_not_given(client, given):
     assert read(path.read_text()) == read(client_config(client, "s", url=URL, headers=kept | given))
 
 
+def test_a_key_replaces_another_kind_of_authorization():
+    install("claude-desktop", "s", url=URL, headers={"Authorization": "Basic old"})
+    path = install("claude-desktop", "s", url=URL, headers={"Authorization": "Bearer new"})
+    assert json.loads(path.read_text())["mcpServers"]["s"]["env"] == {"ONMCP_API_KEY": "new"}
+
+
 def test_the_key_follows_its_server_and_no_other(monkeypatch):
     monkeypatch.delenv("ONMCP_API_KEY", raising=False)
     bridged = {"command": "onmcp", "args": ["bridge", URL], "env": {"ONMCP_API_KEY": "sesame"}}

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -69,6 +69,11 @@ def keeping_headers(assistant: Assistant, old: dict[str, Any], new: dict[str, An
     names = set(map(str.lower, given))
     kept = {name: value for name, value in _headers_of(assistant, old).items() if name.lower() not in names}
     return _with_headers(assistant, new, kept | given)
+
+
+def header_variables(assistant: Assistant, entry: dict[str, Any]) -> Collection[str]:
+    """The variables in which an entry holds its key and headers. One with only a placeholder for headers holds none."""
+    return _environment(_headers_of(assistant, entry)) if "command" in entry else ()
 
 
 def server_of(entry: Any) -> object:

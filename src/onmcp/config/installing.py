@@ -2,15 +2,14 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from onmcp.config.assistants import Assistant, assistant_named
-from onmcp.config.command import HEADERS_VARIABLE, KEY_VARIABLE
 from onmcp.config.documents import Document, new_document
-from onmcp.config.entries import Command, entry_for, keeping_headers, server_of
+from onmcp.config.entries import Command, entry_for, header_variables, keeping_headers, server_of
 from onmcp.files import locked, replace_file
 
 Entry = dict[str, Any]
@@ -140,7 +139,7 @@ def _edited(text: str, assistant: Assistant, key: str, entry: Entry | None, chec
     if entry is None:
         changes = [] if old is None else [(path, None)]
     elif is_update and ("command" in old) == ("command" in entry):
-        servers[key] = _merged(old, entry)
+        servers[key] = _merged(old, entry, header_variables(assistant, old))
         changes = list(_differences(path, old, servers[key]))
     else:  # another server's variables and trust are not ours, and a command's settings may be refused for a URL
         servers[key] = entry
@@ -161,12 +160,11 @@ def _split(document: Document, section: str) -> tuple[Entry, Entry]:
     return servers or {}, settings
 
 
-def _merged(old: Entry, new: Entry) -> Entry:
-    """What the user has added to an entry stays, such as a timeout or a variable."""
+def _merged(old: Entry, new: Entry, stale: Collection[str]) -> Entry:
+    """What the user has added to an entry stays, such as a timeout or a variable that is not `stale`."""
     merged = {field: value for field, value in old.items() if field not in _OUR_FIELDS} | new
     if isinstance(old.get("env"), dict) and "env" in new:
-        stale = KEY_VARIABLE if HEADERS_VARIABLE in new["env"] else None  # it would override a new Authorization
-        merged["env"] = {name: value for name, value in old["env"].items() if name != stale} | new["env"]
+        merged["env"] = {name: value for name, value in old["env"].items() if name not in stale} | new["env"]
     return merged
 
 
