@@ -20,8 +20,9 @@ def making_lasting_objects() -> Iterator[None]:
         yield
     finally:
         if is_ours:
-            gc.freeze()
-            gc.unfreeze()  # into the oldest generation, where a full collection still finds their cycles
+            if not gc.get_freeze_count():  # another thread may have frozen objects meanwhile
+                gc.freeze()
+                gc.unfreeze()  # into the oldest generation, where a full collection still finds their cycles
             gc.enable()
 
 

@@ -227,6 +227,17 @@ print(before == after, seen())
     assert (done.stdout, done.stderr) == ("True None\n", "")
 
 
+def test_objects_that_are_frozen_during_the_import_stay_frozen():
+    program = """
+import gc, sys
+sys.addaudithook(lambda event, details: event == "import" and details[0] == "blinker" and gc.freeze())
+import onmcp
+print(gc.isenabled(), gc.get_freeze_count() > 5000)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("True True\n", "")
+
+
 QUITTING = """
 import asyncio, sys, threading, time, onmcp
 
