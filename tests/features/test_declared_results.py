@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, make_dataclass
 from functools import cache, cached_property
-from typing import NewType
+from typing import Annotated, Generic, NewType, TypeVar  # noqa: F401 - used in strings
 
 import pandas as pd
 import pytest
@@ -171,6 +171,13 @@ def test_a_record_with_a_field_that_has_no_schema_is_filtered(server, client, an
     assert {key: item for key, item in client.result("x/a").items() if key not in ("_meta", "resultType")} == sent
 
 
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+
+
 class Guest(BaseModel):
     name: str
 
@@ -186,6 +193,9 @@ del Guest  # as if it were imported under TYPE_CHECKING
         ("Sequence[models.Guest] | None", [HIDDEN_GUEST], [PUBLIC]),
         ("tuple[Guest, PublicUser]", (HIDDEN_GUEST, ADA.model_dump()), [PUBLIC] * 2),
         ("Sequence[PublicUser]", [ADA], [PUBLIC]),
+        ("Page[Guest]", Page(items=[HIDDEN_GUEST]), {"items": [PUBLIC]}),
+        ("Annotated[PublicUser, Doc('The boss'), Marker]", ADA, PUBLIC),
+        ("Annotated[int, Doc('A count')]", 1, 1),
         ("Mapping[str, Any]", PUBLIC, PUBLIC),
         ("PublicUser | Missing", ADA, PUBLIC),
         ("PublicUser | Missing", ADA.model_dump(), PUBLIC),

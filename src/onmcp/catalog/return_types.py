@@ -6,6 +6,9 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, NewType, get_args, get_origin
 
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
+
 from onmcp.catalog.callables import Declaration
 from onmcp.catalog.parameters import evaluate
 from onmcp.catalog.pictures import picture_converter
@@ -25,6 +28,13 @@ class Unresolved(type):
         if name.startswith(("_", "model_")):  # a probe, and no member of a module
             raise AttributeError(name)
         return unresolved(name)
+
+    def __call__(cls, *_: Any, **__: Any) -> Any:  # such as Field(...) inside Annotated
+        return cls
+
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        """As a type, it fits any generic model. As the metadata of another type, it changes nothing."""
+        return core_schema.is_instance_schema(cls) if source is cls else handler(source)
 
     def __getitem__(cls, arguments: Any) -> Any:
         if cls.__name__ in typing.__all__:  # such as Sequence

@@ -81,7 +81,7 @@ def _data_class(choice: Any) -> Any:
 @cache_by_class
 def _has_schema(kind: type) -> bool:
     try:
-        return bool(core_schema_of(kind))
+        return not isinstance(kind, Unresolved) and bool(core_schema_of(kind))
     except PydanticUserError:
         return False
 
