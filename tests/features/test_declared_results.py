@@ -183,6 +183,7 @@ class Guest(BaseModel):
 
 
 HIDDEN_GUEST = create_model("PrivateGuest", __base__=Guest, password=str)(name="Ada", password="hush")
+HIDDEN_ROW = with_password(make_dataclass("Visit", [("name", str)]))("Ada")
 del Guest  # as if it were imported under TYPE_CHECKING
 
 
@@ -192,6 +193,12 @@ del Guest  # as if it were imported under TYPE_CHECKING
         ("Guest", HIDDEN_GUEST, PUBLIC),
         ("Sequence[models.Guest] | None", [HIDDEN_GUEST], [PUBLIC]),
         ("tuple[Guest, PublicUser]", (HIDDEN_GUEST, ADA.model_dump()), [PUBLIC] * 2),
+        ("Visit | Guest", HIDDEN_GUEST, PUBLIC),
+        ("Guest | PrivateGuest", HIDDEN_GUEST, ADA.model_dump()),
+        ("Guest | list[Guest]", [HIDDEN_GUEST], [PUBLIC]),
+        ("Guest | Statistics", {"users": 1}, {"users": 1}),
+        ("pd.DataFrame | Guest", HIDDEN_GUEST, PUBLIC),
+        ("list[Guest | Visit]", (HIDDEN_ROW, HIDDEN_GUEST), [PUBLIC] * 2),
         ("Sequence[PublicUser]", [ADA], [PUBLIC]),
         ("Page[Guest]", Page(items=[HIDDEN_GUEST]), {"items": [PUBLIC]}),
         ("Annotated[PublicUser, Doc('The boss'), Marker]", ADA, PUBLIC),

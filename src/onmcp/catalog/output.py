@@ -15,14 +15,22 @@ from onmcp.catalog.conversion import validator_of
 from onmcp.catalog.pictures import picture_converter
 from onmcp.catalog.portable import output_schema
 from onmcp.catalog.return_types import holds_record, is_content, return_type_of, types_in, unresolved
-from onmcp.catalog.undescribed import guard_undescribed
+from onmcp.catalog.undescribed import guard_undescribed, has_unknown_name
 from onmcp.dispatch.base import name_of
 from onmcp.protocol.codec import JSONObject, result_text, serialize
 from onmcp.protocol.core_schemas import Node, core_schema_of, nodes_in, rewrite
 from onmcp.protocol.errors import BadResult, describe
 from onmcp.protocol.foreign import cache_by_class
 from onmcp.protocol.records import excluded_fields
-from onmcp.protocol.values import MISPLACED_PICTURE, as_sent, plain, record_behind, second_pass, serializer_of
+from onmcp.protocol.values import (
+    MISPLACED_PICTURE,
+    as_sent,
+    gathers_every_record,
+    plain,
+    record_behind,
+    second_pass,
+    serializer_of,
+)
 
 _WITH_ANY_CLASS = ConfigDict(arbitrary_types_allowed=True)  # for numpy's and pandas' types
 _SURELY_NO_RECORD = (Signature.empty, str, bytes, "str", "bytes")
@@ -59,11 +67,12 @@ class OutputType:
             _refuse_dict_for_class(value, self._core)
             sent = self._dump(value)
         except (ValueError, TypeError):  # it is of another type, such as a dict or a row that stands for a model
-            token = second_pass.set({})
+            token, other_token = second_pass.set({}), gathers_every_record.set(self._has_unknown_name)
             try:
                 sent = self._convert(serialize(value)[1])
             finally:
                 second_pass.reset(token)
+                gathers_every_record.reset(other_token)
         return sent, result_text(sent)
 
     def filter_part(self, part: Any) -> Any:
@@ -83,6 +92,10 @@ class OutputType:
         except ValidationError as error:
             raise BadResult(f"The result does not fit its output schema: {describe(error)}") from error
         return self._dump_valid(instance)
+
+    @cached_property
+    def _has_unknown_name(self) -> bool:
+        return has_unknown_name(self._described)
 
     @cached_property
     def _core(self) -> Any:

@@ -1,6 +1,8 @@
 """The parts of a declared result that pydantic cannot describe. It would send any value there with all its fields."""
 
 from collections.abc import Callable
+from enum import IntEnum
+from functools import partial
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -17,6 +19,14 @@ Write = Callable[[type, Any], Any]
 _RECORDS = ("model", "dataclass", "typed-dict", "definition-ref")
 
 
+class _Reach(IntEnum):
+    """Which values with fields a part sends. Each includes those before it."""
+
+    OWN_CLASS = 0
+    SUBCLASSES = 1
+    ANY_VALUE = 2
+
+
 def guard_undescribed(schema: Node, write_as: Write) -> Node:
     """A copy in which each such part sends an instance of its class as that class, and no other value with fields.
 
@@ -26,24 +36,33 @@ def guard_undescribed(schema: Node, write_as: Write) -> Node:
     unions = [union for union in nodes_in(schema, "union") if nodes_in(union, *_RECORDS)]
     beside_records = [node["cls"] for union in unions for node in nodes_in(union, "is-instance")]
 
-    def guard(node: Node, _: Node) -> Node:
+    def closest_first(node: Node, _: Node) -> Node:
+        """A union takes the first choice that fits, and an unknown name would fit the values of the later ones."""
+        if node["type"] == "union":
+            unknown = core_schema.union_schema([each for each in node["choices"] if has_unknown_name(each)])
+            own, inherited = (rewrite(unknown, partial(guard, each)) for each in (_Reach.OWN_CLASS, _Reach.SUBCLASSES))
+            node["choices"] = own["choices"] + inherited["choices"] + node["choices"]
+        return node
+
+    def guard(reach: _Reach, node: Node, _: Node) -> Node:
         match node:
             case {"type": "callable"}:
                 return _guarded(node, Callable, write_as)
             case {"type": "is-instance", "cls": kind} if not _has_schema(kind):  # else it is a step of that schema
-                return _guarded(node, kind, write_as, isinstance(kind, Unresolved) and kind not in beside_records)
+                is_open = isinstance(kind, Unresolved) and kind not in beside_records
+                return _guarded(node, kind, write_as, reach if is_open else min(reach, _Reach.SUBCLASSES))
             case {"type": "union", "choices": choices} if any(map(_data_class, choices)) and nodes_in(node, *_RECORDS):
                 node["choices"] = [
                     _guarded({}, kind, write_as) if (kind := _data_class(each)) else each for each in choices
                 ]
         return node
 
-    guarded: Node = rewrite(schema, guard)
+    guarded: Node = rewrite(rewrite(schema, closest_first), partial(guard, _Reach.ANY_VALUE))
     return guarded
 
 
-def _guarded(node: Node, declared: Any, write_as: Write, sends_others: bool = False) -> Node:
-    name = declared.__name__
+def _guarded(node: Node, declared: Any, write_as: Write, reach: _Reach = _Reach.SUBCLASSES) -> Node:
+    name, sends_others = declared.__name__, reach is _Reach.ANY_VALUE
     hides_items = bool(node.get("cls")) and hasattr(declared, "__class_getitem__")
     if isinstance(declared, Unresolved):
         cause = f"{name} is unknown when the function is added; define or import it first, outside `if TYPE_CHECKING`"
@@ -51,9 +70,10 @@ def _guarded(node: Node, declared: Any, write_as: Write, sends_others: bool = Fa
         cause = f"pydantic cannot describe {name}; declare a record, a list, a dict, a Sequence or a Mapping"
 
     def class_of(value: Any) -> type | None:
+        bases = (type(value),) if reach is _Reach.OWN_CLASS else type(value).__mro__
         if isinstance(declared, Unresolved):
-            return next((base for base in type(value).__mro__ if base.__name__ == name), None)
-        return declared if not hides_items and declared in type(value).__mro__ else None
+            return next((base for base in bases if base.__name__ == name), None)
+        return declared if not hides_items and declared in bases else None
 
     def write(value: Any) -> Any:
         if (kind := class_of(value)) is not None:
@@ -72,6 +92,12 @@ def _guarded(node: Node, declared: Any, write_as: Write, sends_others: bool = Fa
 
     serialization = node.get("serialization") or core_schema.plain_serializer_function_ser_schema(write)
     return dict(core_schema.no_info_plain_validator_function(read, serialization=serialization))
+
+
+def has_unknown_name(schema: Any) -> bool:
+    """Whether a schema, or a union's choice with its label, has a name that only type checkers see."""
+    parts = nodes_in({"type": "union", "choices": [schema]}, "is-instance")
+    return any(isinstance(part["cls"], Unresolved) for part in parts)
 
 
 def _data_class(choice: Any) -> Any:

@@ -185,9 +185,8 @@ def describe(error: ValidationError) -> str:
     if error.error_count() > 1000:  # pydantic would build every one of them
         return f"{error.error_count()} faults, too many to list"
     faults = error.errors(include_url=False, include_input=False)[:5]
-    return "; ".join(
-        f"{'.'.join(filter(None, map(str, fault['loc'])))[:200]}: {fault['msg']}".removeprefix(": ") for fault in faults
-    )
+    texts = (f"{'.'.join(filter(None, map(str, fault['loc'])))[:200]}: {fault['msg']}" for fault in faults)
+    return "; ".join(text.removeprefix(": ") for text in dict.fromkeys(texts))  # a union's choices may fail alike
 
 
 def no_such_method(name: str) -> MethodNotFound:

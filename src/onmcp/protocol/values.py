@@ -43,6 +43,8 @@ second_pass = ContextVar[dict[tuple[type, str], Any] | None]("second_pass", defa
 
 It gathers the records that their plain values could not build again, by each of their classes and those values' repr.
 """
+gathers_every_record = ContextVar("gathers_every_record", default=False)
+"""Whether `second_pass` gathers the other records too, for a declared type that knows classes only by their names."""
 
 
 class Unsendable(TypeError):
@@ -84,14 +86,14 @@ def _object(members: dict[Any, Any]) -> dict[str, Any]:
     return _record(copy.items())
 
 
-def _dataclass(names: list[str], record: Any) -> dict[str, Any]:
+def _dataclass(names: list[str], is_whole: bool, record: Any) -> Any:
     copy = {}
     try:
         for name in names:
             copy[name] = plain(getattr(record, name))
     except NotFinite as error:
         raise error.inside(name) from None
-    return copy
+    return copy if is_whole and not gathers_every_record.get() else _gathered(record, copy)
 
 
 def _float(number: float) -> float:
@@ -159,9 +161,8 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
 
 def _dataclass_converter(kind: Any) -> Callable[[Any], Any]:
     every = [each.name for each in dataclasses.fields(kind)]
-    if (sent := sent_fields(kind)) == every:
-        return partial(_dataclass, every)
-    return lambda record: _gathered(record, _dataclass(sent, record))
+    sent = sent_fields(kind)
+    return partial(_dataclass, sent, sent == every)
 
 
 def _gathered(record: Any, copy: Any) -> Any:
