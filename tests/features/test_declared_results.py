@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, make_dataclass
 from functools import cache, cached_property
-from typing import Annotated, Generic, NewType, TypeVar  # noqa: F401 - used in strings
+from typing import Annotated, Generic, NamedTuple, NewType, TypeVar  # noqa: F401 - used in strings
 
 import pandas as pd
 import pytest
@@ -178,6 +178,16 @@ class Page(BaseModel, Generic[T]):
     items: list[T]
 
 
+class Match(NamedTuple):
+    user: PublicUser
+    others: "list[Match]"
+
+
+class Stay(NamedTuple):
+    guest: "Visit"  # noqa: F821
+    nights: int
+
+
 class Guest(BaseModel):
     name: str
 
@@ -219,6 +229,9 @@ del Guest  # as if it were imported under TYPE_CHECKING
         (PublicUser | ToolResult, ADA, PUBLIC),
         (NewType("Boss", PublicUser), ADA, PUBLIC),
         (Awaitable[PublicUser], ADA, PUBLIC),
+        (Match, Match(ADA, [Match(ADA, [])]), [PUBLIC, [[PUBLIC, []]]]),
+        (list[Match], [(ADA.model_dump(), [])], [[PUBLIC, []]]),
+        (Stay, Stay(HIDDEN_ROW, 2), [PUBLIC, 2]),
     ],
 )
 def test_a_record_is_filtered_however_the_annotation_names_it(server, client, annotation, value, sent):

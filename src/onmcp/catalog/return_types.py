@@ -3,8 +3,8 @@
 import typing
 from collections.abc import Awaitable, Coroutine
 from functools import partial
-from types import SimpleNamespace
-from typing import Any, NewType, get_args, get_origin
+from types import GenericAlias, SimpleNamespace
+from typing import Any, NewType, get_args, get_origin, get_type_hints
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
@@ -13,7 +13,7 @@ from onmcp.catalog.callables import Declaration
 from onmcp.catalog.parameters import evaluate
 from onmcp.catalog.pictures import picture_converter
 from onmcp.protocol.core_schemas import with_stand_ins
-from onmcp.protocol.foreign import sdk_names
+from onmcp.protocol.foreign import cache_by_class, sdk_names
 from onmcp.protocol.model import Model
 
 _RECORD_MARKS = ("__pydantic_fields__", "__dataclass_fields__", "__required_keys__")
@@ -63,7 +63,7 @@ def _evaluated(function: Declaration, stand_ins: dict[str, Any]) -> tuple[Any, b
         return Any, True
     if get_origin(annotation) in (Awaitable, Coroutine):  # the value is awaited
         annotation = (Any, *get_args(annotation))[-1]
-    return annotation, not stand_ins
+    return annotation, not stand_ins and not any(isinstance(each, Unresolved) for each in types_in(annotation))
 
 
 def holds_record(annotation: Any) -> bool:
@@ -79,12 +79,26 @@ def is_content(kind: type) -> bool:
     return bool(issubclass(kind, Model) or sdk_names(kind) or picture_converter(kind))
 
 
-def types_in(annotation: Any, aliases: tuple[Any, ...] = ()) -> list[type]:
-    """The classes that an annotation names, through aliases but not through fields."""
+def types_in(annotation: Any, outer: tuple[Any, ...] = ()) -> list[type]:
+    """The classes that an annotation names, through aliases and named tuples but not through a record's fields."""
     origin = get_origin(annotation) or annotation
-    found = [each for part in get_args(annotation) for each in types_in(part, aliases)]
-    if hasattr(origin, "__value__") and origin not in aliases:  # type Users = list[User]
-        found += types_in(origin.__value__, (*aliases, origin))
-    if isinstance(origin, NewType):
-        found += types_in(origin.__supertype__, aliases)
+    parts = [*get_args(annotation), *(() if origin in outer else _behind(origin))]
+    found = [each for part in parts for each in types_in(part, (*outer, origin))]
     return [origin, *found] if isinstance(origin, type) else found
+
+
+def _behind(name: Any) -> tuple[Any, ...]:
+    """What an alias, a NewType or a named tuple stands for."""
+    if hasattr(name, "__value__"):  # type Users = list[User]
+        return (name.__value__,)
+    if isinstance(name, NewType):
+        return (name.__supertype__,)
+    if isinstance(name, type) and issubclass(name, tuple) and hasattr(name, "_fields"):
+        return (_as_tuple(name),)
+    return ()
+
+
+@cache_by_class
+def _as_tuple(named_tuple: Any) -> Any:
+    hints = with_stand_ins(lambda names: get_type_hints(named_tuple, localns=names, include_extras=True), unresolved)
+    return GenericAlias(tuple, tuple(hints.get(name, Any) for name in named_tuple._fields))
