@@ -241,11 +241,24 @@ def test_a_record_is_filtered_however_the_annotation_names_it(server, client, an
     assert [json.loads(each["text"]) for each in texts] == [sent] * 2
 
 
-@pytest.mark.parametrize("annotation", [list[TextContent | PublicUser], tuple[TextContent, PublicUser]])
-def test_a_record_beside_content_is_filtered(server, client, annotation):
-    server.tool("a")(returning(annotation, [TextContent(text="Found"), ADA]))
+@pytest.mark.parametrize(
+    ("annotation", "value", "sent"),
+    [
+        (list[TextContent | PublicUser], ADA, PUBLIC),
+        (list[TextContent | PublicDict] | None, ADA.model_dump(), PUBLIC),
+        (tuple[TextContent, PublicUser], ADA, PUBLIC),
+        (tuple[TextContent, PublicUser, PrivateUser], ADA, PUBLIC),
+        (tuple[TextContent, list[PublicUser]], [ADA], [PUBLIC]),
+        (tuple[TextContent, Page[PublicUser]], Page(items=[ADA]), {"items": [PUBLIC]}),
+        (tuple[TextContent, dict, PublicUser], {"a": 1}, {"a": 1}),
+        (NamedTuple("Found", [("text", TextContent), ("user", PublicUser)]), ADA, PUBLIC),
+        ("tuple[TextContent, Guest]", HIDDEN_GUEST, PUBLIC),
+    ],
+)
+def test_a_record_beside_content_is_filtered(server, client, annotation, value, sent):
+    server.tool("a")(returning(annotation, [TextContent(text="Found"), value]))
     found, record = (block["text"] for block in client.result("tools/call", name="a")["content"])
-    assert (found, json.loads(record)) == ("Found", PUBLIC)
+    assert (found, json.loads(record)) == ("Found", sent)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import Signature
-from typing import Any
+from typing import Any, Union
 from weakref import WeakValueDictionary
 
 from pydantic import ConfigDict, PydanticUserError, ValidationError
@@ -14,7 +14,7 @@ from onmcp.catalog.callables import Declaration
 from onmcp.catalog.conversion import validator_of
 from onmcp.catalog.pictures import picture_converter
 from onmcp.catalog.portable import output_schema
-from onmcp.catalog.return_types import holds_record, is_content, return_type_of, types_in, unresolved
+from onmcp.catalog.return_types import holds_record, is_content, item_types, return_type_of, types_in, unresolved
 from onmcp.catalog.undescribed import guard_undescribed, has_unknown_name
 from onmcp.dispatch.base import name_of
 from onmcp.protocol.codec import JSONObject, result_text, serialize
@@ -60,6 +60,7 @@ class OutputType:
             raise TypeError(MISPLACED_PICTURE if holds_picture else error) from None
         self.schema: JSONObject | None = schema if schema.keys() - {"description"} else None
         self._annotation = annotation
+        self._part_types: dict[tuple[int, ...], OutputType] = {}
 
     def serialize(self, value: Any) -> tuple[Any, str]:
         """A returned value as plain JSON values, and as their text. Raises BadResult if it does not fit."""
@@ -75,11 +76,14 @@ class OutputType:
                 gathers_every_record.reset(other_token)
         return sent, result_text(sent)
 
-    def filter_part(self, part: Any) -> Any:
-        """One item of a returned list that also holds content, with only the fields of its declared class."""
-        declared = types_in(self._annotation)
-        kind = next((base for base in type(part).__mro__ if base in declared), None)
-        return part if kind is None else _writer_of(kind)(part)
+    def filter_part(self, position: int, part: Any) -> Any:
+        """One item of a returned list that also holds content, with only the fields that are declared in its place."""
+        choices = item_types(self._annotation, position) or [self._annotation]
+        if not any(map(holds_record, choices)):
+            return part
+        if (key := tuple(map(id, choices))) not in self._part_types:  # the annotation holds them, so the ids are sound
+            self._part_types[key] = OutputType(Union[tuple(choices)])  # noqa: UP007 - the members are known only now
+        return self._part_types[key].serialize(part)[0]
 
     def _convert(self, text: str) -> Any:
         """A record's JSON lacks its excluded fields and has been through its serializers, so the record stands in."""

@@ -1,10 +1,10 @@
 """Reading a return annotation, also one with names that only type checkers see."""
 
 import typing
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Collection, Coroutine, Iterable, MutableSequence, Sequence
 from functools import partial
-from types import GenericAlias, SimpleNamespace
-from typing import Any, NewType, get_args, get_origin, get_type_hints
+from types import GenericAlias, SimpleNamespace, UnionType
+from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
@@ -85,6 +85,17 @@ def types_in(annotation: Any, outer: tuple[Any, ...] = ()) -> list[type]:
     parts = [*get_args(annotation), *(() if origin in outer else _behind(origin))]
     found = [each for part in parts for each in types_in(part, (*outer, origin))]
     return [origin, *found] if isinstance(origin, type) else found
+
+
+def item_types(annotation: Any, position: int) -> list[Any]:
+    """What each list or tuple that an annotation allows may hold at this position."""
+    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if origin is tuple and ... not in arguments:
+        return [*arguments[position : position + 1]]
+    if origin in (tuple, list, MutableSequence, Sequence, Collection, Iterable):
+        return [*arguments[:1]]
+    choices = arguments if origin in (Union, UnionType, Annotated) else _behind(origin)
+    return [each for choice in choices for each in item_types(choice, position)]
 
 
 def _behind(name: Any) -> tuple[Any, ...]:

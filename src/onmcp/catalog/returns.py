@@ -74,14 +74,14 @@ def _store_content(result: ToolResult, value: Any, is_output: bool, declared: Ou
     elif isinstance(value, Binary):
         raise BadResult("A tool returned bytes; return ImageContent(data=..., mime_type=...) or a link(...)")
     elif not is_output and (isinstance(value, str) or any(Model in kind.__mro__ for kind in set(map(type, parts)))):
-        for part in parts:
-            _add_content(result, part, declared)
+        for position, part in enumerate(parts):
+            _add_content(result, part, position, declared)
     else:
         return False
     return True
 
 
-def _add_content(result: ToolResult, part: Any, declared: OutputType | None) -> None:
+def _add_content(result: ToolResult, part: Any, position: int, declared: OutputType | None) -> None:
     if isinstance(part, ResourceContents):
         result.content.append(EmbeddedResource.build({"resource": part}))
     elif isinstance(part, Block | ResourceLink):
@@ -92,7 +92,7 @@ def _add_content(result: ToolResult, part: Any, declared: OutputType | None) -> 
         result.content.add_text(part)
     else:
         part = _adopted(part)
-        result.content.add_text(serialize(part if declared is None else declared.filter_part(part))[1])
+        result.content.add_text(serialize(part if declared is None else declared.filter_part(position, part))[1])
 
 
 def store_prompt_value(result: PromptResult, value: Any) -> None:
