@@ -1,5 +1,6 @@
 """A return annotation filters what a reader or a method returns, as it does for a tool."""
 
+import collections
 import json
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, make_dataclass
@@ -211,6 +212,9 @@ del Guest  # as if it were imported under TYPE_CHECKING
         ("list[Guest | Visit]", (HIDDEN_ROW, HIDDEN_GUEST), [PUBLIC] * 2),
         ("Sequence[PublicUser]", [ADA], [PUBLIC]),
         ("Page[Guest]", Page(items=[HIDDEN_GUEST]), {"items": [PUBLIC]}),
+        ("Page[Guest] | PublicRow", Page[type(HIDDEN_GUEST)](items=[HIDDEN_GUEST]), {"items": [PUBLIC]}),
+        ("paging.Page[PublicUser]", Page(items=[ADA]), {"items": [PUBLIC]}),
+        ("paging.Page[Guest]", Page[type(HIDDEN_GUEST)](items=[HIDDEN_GUEST]), {"items": [PUBLIC]}),
         ("Annotated[PublicUser, Doc('The boss'), Marker]", ADA, PUBLIC),
         ("Annotated[int, Doc('A count')]", 1, 1),
         ("Mapping[str, Any]", PUBLIC, PUBLIC),
@@ -265,6 +269,8 @@ def test_a_record_beside_content_is_filtered(server, client, annotation, value, 
     ("annotation", "value", "cause"),
     [
         ("PublicUser | Missing", {"password": "hush"}, "Missing is unknown"),
+        ("PublicUser | A | B | C", {"password": "hush"}, "name: Field required"),
+        ("PublicRow | deque[PublicUser]", collections.deque([ADA]), "deque is unknown"),
         (Collection[PublicUser], [ADA], "cannot describe Collection"),
     ],
 )

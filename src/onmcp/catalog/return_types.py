@@ -4,7 +4,7 @@ import typing
 from collections.abc import Awaitable, Collection, Coroutine, Iterable, MutableSequence, Sequence
 from functools import partial
 from types import GenericAlias, SimpleNamespace, UnionType
-from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NewType, Union, cast, get_args, get_origin, get_type_hints
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
@@ -39,7 +39,14 @@ class Unresolved(type):
     def __getitem__(cls, arguments: Any) -> Any:
         if cls.__name__ in typing.__all__:  # such as Sequence
             return getattr(typing, cls.__name__)[arguments]
-        return unresolved(f"{cls.__name__}[...]") if holds_record(tuple[arguments]) else cls
+        return Unresolved(cls.__name__, (), {"_arguments": arguments}) if holds_record(tuple[arguments]) else cls
+
+    def among(cls, classes: Iterable[type]) -> type | None:
+        """The first class of this name. If the name has records as arguments, it must be a record that takes them."""
+        kind: Any = next((each for each in classes if each.__name__ == cls.__name__), None)
+        if hasattr(cls, "_arguments"):
+            kind = kind[cls._arguments] if holds_record(kind) and hasattr(kind, "__parameters__") else None
+        return cast("type | None", kind)
 
 
 def unresolved(name: str) -> Any:

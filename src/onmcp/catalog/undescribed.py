@@ -36,9 +36,10 @@ def guard_undescribed(schema: Node, write_as: Write) -> Node:
     unions = [union for union in nodes_in(schema, "union") if nodes_in(union, *_RECORDS)]
     beside_records = [node["cls"] for union in unions for node in nodes_in(union, "is-instance")]
 
-    def closest_first(node: Node, _: Node) -> Node:
-        """A union takes the first choice that fits, and an unknown name would fit the values of the later ones."""
-        if node["type"] == "union":
+    def prepare(node: Node, _: Node) -> Node:
+        if "generic_origin" in node and has_unknown_name(node):  # no value is a Page[User] of our stand-in for User
+            node["cls"] = node["generic_origin"]
+        elif node["type"] == "union":  # it takes the first choice that fits, and an unknown name fits any value
             unknown = core_schema.union_schema([each for each in node["choices"] if has_unknown_name(each)])
             own, inherited = (rewrite(unknown, partial(guard, each)) for each in (_Reach.OWN_CLASS, _Reach.SUBCLASSES))
             node["choices"] = own["choices"] + inherited["choices"] + node["choices"]
@@ -57,7 +58,7 @@ def guard_undescribed(schema: Node, write_as: Write) -> Node:
                 ]
         return node
 
-    guarded: Node = rewrite(rewrite(schema, closest_first), partial(guard, _Reach.ANY_VALUE))
+    guarded: Node = rewrite(rewrite(schema, prepare), partial(guard, _Reach.ANY_VALUE))
     return guarded
 
 
@@ -72,7 +73,7 @@ def _guarded(node: Node, declared: Any, write_as: Write, reach: _Reach = _Reach.
     def class_of(value: Any) -> type | None:
         bases = (type(value),) if reach is _Reach.OWN_CLASS else type(value).__mro__
         if isinstance(declared, Unresolved):
-            return next((base for base in bases if base.__name__ == name), None)
+            return declared.among(bases)
         return declared if not hides_items and declared in bases else None
 
     def write(value: Any) -> Any:

@@ -184,9 +184,11 @@ def describe(error: ValidationError) -> str:
     """The first few faults, each after its field, and without the values that caused them."""
     if error.error_count() > 1000:  # pydantic would build every one of them
         return f"{error.error_count()} faults, too many to list"
-    faults = error.errors(include_url=False, include_input=False)[:5]
+    faults = error.errors(include_url=False, include_input=False)
     texts = (f"{'.'.join(filter(None, map(str, fault['loc'])))[:200]}: {fault['msg']}" for fault in faults)
-    return "; ".join(text.removeprefix(": ") for text in dict.fromkeys(texts))  # a union's choices may fail alike
+    return "; ".join(
+        text.removeprefix(": ") for text in [*dict.fromkeys(texts)][:5]
+    )  # a union's choices may fail alike
 
 
 def no_such_method(name: str) -> MethodNotFound:
