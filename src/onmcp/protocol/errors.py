@@ -186,9 +186,8 @@ def describe(error: ValidationError) -> str:
         return f"{error.error_count()} faults, too many to list"
     faults = error.errors(include_url=False, include_input=False)
     texts = (f"{'.'.join(filter(None, map(str, fault['loc'])))[:200]}: {fault['msg']}" for fault in faults)
-    return "; ".join(
-        text.removeprefix(": ") for text in [*dict.fromkeys(texts)][:5]
-    )  # a union's choices may fail alike
+    distinct = [*dict.fromkeys(texts)]  # a union's choices may fail alike
+    return "; ".join(text.removeprefix(": ") for text in distinct[:5])
 
 
 def no_such_method(name: str) -> MethodNotFound:
