@@ -40,8 +40,8 @@ INTERNAL = {
     "Authentication": "watchers",
     "Call": """caller outer inner offer page_size job began is_opening waits_for_client ending queued_for
         forecast_key is_abandoned refusal size path stops_in_modules speak match enter accept take_task release
-        count_as_request count_as_stream give_up fire_inwards fire_in_modules is_heard_inside obey_status has_failed
-        is_interrupted preparing waits_for_application waits_for_memory link revision with_room keeps_in_step""",
+        count_as_stream give_up fire_inwards fire_in_modules is_heard_inside obey_status has_failed is_interrupted
+        preparing waits_for_application waits_for_memory link revision with_room""",
     "Connection": """granted outbox load loop address is_stateless has_status is_gone on_gone caller headers verify
         verify_arguments stay_open""",
     "Entry": "needs",

@@ -56,12 +56,6 @@ class Call(Cancellable, Generic[ParamsT, ResultT]):
         """The way from the server to the module that it is for."""
         self.stops_in_modules = False
         """Whether any module on that way has more to do than hold entries."""
-        self.keeps_in_step = link.load.unstarted > 0
-        """Whether it lets the requests that arrived with it catch up, before its handlers and after them.
-
-        Running one stage for many requests keeps that stage's code in the processor's caches, and their replies then
-        wake the client once.
-        """
         self.draft = draft = Draft()
         self.request = Request(message, link)
         self.response: Response[ResultT] = Response(draft)
@@ -186,7 +180,7 @@ class Call(Cancellable, Generic[ParamsT, ResultT]):
         return asyncio.wrap_future(channel.preparing)
 
     async def _once_admitted(self, dispatcher: Dispatcher, at_least: int, work: Coroutine[Any, Any, None]) -> None:
-        self.queued_for, self.keeps_in_step = dispatcher, False  # a large result must be counted before the next runs
+        self.queued_for = dispatcher
         with closing(work):  # it never starts if the request is refused or cancelled first
             async with self.link.load.memory.admission(self.forecast_key, self.caller, at_least):
                 self.queued_for = None

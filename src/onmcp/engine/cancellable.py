@@ -56,10 +56,10 @@ class Cancellable:
     _cancellation: Cancellation | None = None
 
     def accept(self) -> None:
-        """Make the request one that can be cancelled.
+        """Count the request against its caller's limits, and make it one that can be cancelled.
 
         Raises:
-            LimitExceeded: The caller asks too often.
+            LimitExceeded: The caller asks too much.
             InvalidRequest: The id is in use.
             Unavailable: The host is stopping.
         """
@@ -72,29 +72,23 @@ class Cancellable:
         if self.id in running:
             raise InvalidRequest("A request with this id is still running")
         self.caller = link.caller
+        load.requests.enter(self.caller, limits.requests_in_flight)
+        self._quota = load.requests
         self._task = asyncio.current_task(link.loop)
         running[self.id] = self
         load.calls.add(self)
         if limits.handler_seconds:
             self._deadline = link.loop.call_later(limits.handler_seconds, self._time_out, limits.handler_seconds)
 
-    def count_as_request(self) -> None:
-        """Take a place in its caller's quota of requests. Raises `LimitExceeded` if there is none."""
-        load = self.link.load
-        load.requests.enter(self.caller, load.limits.requests_in_flight)
-        self._quota = load.requests
-
     def take_task(self) -> None:
         """Make the running task the one that `cancel` stops, for work that was not accepted as a request."""
         self._task = asyncio.current_task()
 
     def release(self) -> None:
-        """The handlers have ended: give back what `accept` took, and the place in a quota."""
+        """The handlers have ended: give back what `accept` took."""
         self.request.answered = True
         if self._quota is not None:
             self._quota.leave(self.caller)
-            self._quota = None
-        if self.session.running.get(self.id) is self:
             self.link.load.calls.discard(self)
             del self.session.running[self.id]
             if self._deadline is not None:

@@ -184,9 +184,6 @@ class Engine:
             if self._lifespan is not None:
                 self._lifespan.check()
             call.accept()
-            if call.keeps_in_step:  # a cancellation must find it meanwhile, but it is not in flight yet
-                await asyncio.sleep(0)
-            call.count_as_request()
             if self._backlog.is_full:
                 await call.link.load.memory.wait_for_observers()
             is_accepted = True
@@ -198,15 +195,14 @@ class Engine:
             if call.revision.version not in route.method.revisions:
                 raise MethodNotFound(f"Revision {call.revision.version} has no method {call.method!r}")
             await self.perform(call, route)
-            call.release()
-            if call.keeps_in_step and call.job is None:
-                await asyncio.sleep(0)
             body = self._result_reply(call)
         except BaseException as error:  # whatever a handler raises, its client is owed a reply
             if running_loop() is not call.link.loop:  # the task is being collected
                 raise
             call.release()
             body = await self._failure_reply(call, route, error)
+        else:
+            call.release()
         if call.is_abandoned:
             body = b""
         is_observed = self._on_response.handlers or (call.stops_in_modules and call.is_heard_inside(self._on_response))

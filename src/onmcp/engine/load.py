@@ -54,8 +54,6 @@ class Load:
         self.limits = limits
         self.is_closed = False
         """Whether new requests are refused."""
-        self.unstarted = 0
-        """The messages whose tasks have yet to start. A host whose messages must run in order leaves it at 0."""
         self.calls: set[Running] = set()
         self.requests = Quota("requests_in_flight")
         self.streams = Quota("streams")

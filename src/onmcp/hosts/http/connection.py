@@ -122,7 +122,6 @@ class HTTPConnection(asyncio.Protocol):
         if self._task is None:
             if requests.exchanges and not requests.exchanges[0].is_gone:
                 self._task = self._loop.create_task(self._serve(requests.exchanges[0]), context=Context())
-                self._endpoint.load.unstarted += 1
                 if self._input_has_ended:
                     requests.exchanges[0].probe()
             elif requests.fault is not None or self._input_has_ended:
@@ -136,7 +135,6 @@ class HTTPConnection(asyncio.Protocol):
 
     async def _serve(self, exchange: SocketExchange) -> None:
         requests, flow = self._requests, self._flow
-        exchange.load.unstarted -= 1
         try:
             await self._endpoint.serve(exchange)
         except BaseException as error:
