@@ -189,6 +189,22 @@ class Stay(NamedTuple):
     nights: int
 
 
+class Users(list[PublicUser]):
+    pass
+
+
+class Staff(Users):
+    pass
+
+
+class UsersByName(collections.UserDict[str, PublicUser]):
+    pass
+
+
+class Bag(list[T]):
+    pass
+
+
 class Guest(BaseModel):
     name: str
 
@@ -236,6 +252,22 @@ del Guest  # as if it were imported under TYPE_CHECKING
         (Match, Match(ADA, [Match(ADA, [])]), [PUBLIC, [[PUBLIC, []]]]),
         (list[Match], [(ADA.model_dump(), [])], [[PUBLIC, []]]),
         (Stay, Stay(HIDDEN_ROW, 2), [PUBLIC, 2]),
+        ("deque[PublicUser]", collections.deque([ADA, ADA.model_dump()]), [PUBLIC] * 2),
+        ("PublicRow | deque[PublicUser]", collections.deque([ADA]), [PUBLIC]),
+        ("defaultdict[str, PublicUser]", collections.defaultdict(None, a=ADA), {"a": PUBLIC}),
+        ("defaultdict[str, list[Guest]]", collections.defaultdict(list, a=[HIDDEN_GUEST]), {"a": [PUBLIC]}),
+        ("defaultdict[str, JSON]", collections.defaultdict(None, a={"b": 1}), {"a": {"b": 1}}),
+        ("Many[PublicUser]", (ADA,), [PUBLIC]),
+        ("Many[JSON]", [{"a": 1}], [{"a": 1}]),
+        ("Outcome[PublicUser, str]", ADA, PUBLIC),
+        ("Outcome[PublicUser]", 0, 0),
+        (Users, Users([ADA]), [PUBLIC]),
+        (Users, [ADA.model_dump()], [PUBLIC]),
+        (Staff | PublicRow, Staff([ADA]), [PUBLIC]),
+        (Staff | PublicUser, ADA, PUBLIC),
+        (Staff | PublicUser, ADA.model_dump(), PUBLIC),
+        (dict[str, Users], {"a": Users([ADA])}, {"a": [PUBLIC]}),
+        (UsersByName, UsersByName(a=ADA), {"a": PUBLIC}),
     ],
 )
 def test_a_record_is_filtered_however_the_annotation_names_it(server, client, annotation, value, sent):
@@ -270,7 +302,10 @@ def test_a_record_beside_content_is_filtered(server, client, annotation, value, 
     [
         ("PublicUser | Missing", {"password": "hush"}, "Missing is unknown"),
         ("PublicUser | A | B | C", {"password": "hush"}, "name: Field required"),
-        ("PublicRow | deque[PublicUser]", collections.deque([ADA]), "deque is unknown"),
+        ("Listing[PublicUser]", {"items": [ADA]}, "Listing is unknown"),
+        ("Outcome[Many[PublicUser]]", {"items": [ADA]}, "Outcome is unknown"),
+        ("Many[PublicUser]", [{"password": "hush"}], "Many is unknown"),
+        (Bag[PublicUser], Bag([ADA]), "cannot describe Bag"),
         (Collection[PublicUser], [ADA], "cannot describe Collection"),
     ],
 )

@@ -14,7 +14,7 @@ from onmcp.catalog.callables import Declaration
 from onmcp.catalog.conversion import validator_of
 from onmcp.catalog.pictures import picture_converter
 from onmcp.catalog.portable import output_schema
-from onmcp.catalog.return_types import holds_record, is_content, item_types, return_type_of, types_in, unresolved
+from onmcp.catalog.return_types import can_be_listed, holds_record, item_types, return_type_of, unresolved
 from onmcp.catalog.undescribed import guard_undescribed, has_unknown_name
 from onmcp.dispatch.base import name_of
 from onmcp.protocol.codec import JSONObject, result_text, serialize
@@ -181,7 +181,7 @@ def output_type_of(function: Declaration, is_listed: bool) -> OutputType | None:
 
     Args:
         function: Whose return annotation it is.
-        is_listed: Derive a schema, unless the annotation allows content too or uses a name that is unknown.
+        is_listed: Derive a schema, unless the annotation has none or uses a name that is unknown.
 
     Raises:
         TypeError: The type cannot be sent, or the annotation cannot be evaluated.
@@ -192,7 +192,7 @@ def output_type_of(function: Declaration, is_listed: bool) -> OutputType | None:
         annotation, is_resolved = return_type_of(function)
         if not holds_record(annotation):
             return None
-        is_listed = is_listed and is_resolved and not any(map(is_content, types_in(annotation)))
+        is_listed = is_listed and is_resolved and can_be_listed(annotation)
         key = id(annotation), is_listed
         return _in_use.get(key) or _in_use.setdefault(key, OutputType(annotation, is_listed))
     except Exception as error:  # an annotation is arbitrary code

@@ -1,10 +1,10 @@
 """Reading a return annotation, also one with names that only type checkers see."""
 
 import typing
-from collections.abc import Awaitable, Collection, Coroutine, Iterable, MutableSequence, Sequence
+from collections.abc import Awaitable, Collection, Coroutine, Iterable, Mapping, MutableSequence, Sequence, Set
 from functools import partial
 from types import GenericAlias, SimpleNamespace, UnionType
-from typing import Annotated, Any, NewType, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
 
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
@@ -23,6 +23,7 @@ class Unresolved(type):
     """Its instances stand for names that only type checkers see, and allow what an annotation does with a name."""
 
     __iter__ = None  # or Python would iterate by `__getitem__`, without end
+    _arguments: tuple[Any, ...] = ()
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith(("_", "model_")):  # a probe, and no member of a module
@@ -39,14 +40,26 @@ class Unresolved(type):
     def __getitem__(cls, arguments: Any) -> Any:
         if cls.__name__ in typing.__all__:  # such as Sequence
             return getattr(typing, cls.__name__)[arguments]
-        return Unresolved(cls.__name__, (), {"_arguments": arguments}) if holds_record(tuple[arguments]) else cls
+        alias = GenericAlias(tuple, arguments)
+        return Unresolved(cls.__name__, (), {"_arguments": get_args(alias)}) if holds_record(alias) else cls
 
-    def among(cls, classes: Iterable[type]) -> type | None:
-        """The first class of this name. If the name has records as arguments, it must be a record that takes them."""
+    def among(cls, classes: Sequence[type]) -> Any:
+        """What the name stands for where the value is of these classes, nearest first, or None.
+
+        With records as arguments, it is a generic record of this name, one of those records, or a collection of them.
+        """
         kind: Any = next((each for each in classes if each.__name__ == cls.__name__), None)
-        if hasattr(cls, "_arguments"):
-            kind = kind[cls._arguments] if holds_record(kind) and hasattr(kind, "__parameters__") else None
-        return cast("type | None", kind)
+        if not cls._arguments:
+            return kind
+        if holds_record(kind) and hasattr(kind, "__parameters__"):
+            return kind[cls._arguments]
+        records = (each for each in classes if each in cls._arguments and _is_record(each))
+        return next(records, None) or _collection_of(classes[0], cls._arguments)
+
+    def takes_known_record(cls) -> bool:
+        """Whether a record that is known is among its arguments, as in `Page[User]`."""
+        kinds = types_in(GenericAlias(tuple, cls._arguments))
+        return any(each.takes_known_record() if isinstance(each, Unresolved) else _is_record(each) for each in kinds)
 
 
 def unresolved(name: str) -> Any:
@@ -75,10 +88,32 @@ def _evaluated(function: Declaration, stand_ins: dict[str, Any]) -> tuple[Any, b
 
 def holds_record(annotation: Any) -> bool:
     """Only records, and collections of them, get an output schema: for anything else the text says it all."""
-    return any(
-        isinstance(each, Unresolved) or (any(hasattr(each, mark) for mark in _RECORD_MARKS) and not is_content(each))
-        for each in types_in(annotation)
-    )
+    return any(isinstance(each, Unresolved) or _is_record(each) for each in types_in(annotation))
+
+
+def can_be_listed(annotation: Any) -> bool:
+    """Whether an output schema could describe it: not if it allows content, or names a collection's subclass."""
+    return not any(is_content(each) or collection_behind(each) for each in types_in(annotation))
+
+
+def _is_record(kind: type) -> bool:
+    return any(hasattr(kind, mark) for mark in _RECORD_MARKS) and not is_content(kind)
+
+
+def collection_behind(kind: type) -> Any:
+    """The `list[User]` of a `class Users(list[User])`, whose items pydantic does not see. None for any other class."""
+    for base in () if _is_record(kind) else getattr(kind, "__orig_bases__", ()):
+        if not getattr(base, "__parameters__", ()) and holds_record(base):
+            return _collection_of(kind, get_args(base))
+    return None
+
+
+def _collection_of(kind: type, arguments: tuple[Any, ...]) -> Any:
+    """The list or the dict that a collection with these arguments is sent as, or None."""
+    if issubclass(kind, Mapping):
+        return GenericAlias(dict, arguments) if len(arguments) == 2 else None
+    has_items = issubclass(kind, Sequence | Set) and not issubclass(kind, str | bytes)
+    return GenericAlias(list, arguments) if has_items and len(arguments) == 1 else None
 
 
 def is_content(kind: type) -> bool:
@@ -106,14 +141,14 @@ def item_types(annotation: Any, position: int) -> list[Any]:
 
 
 def _behind(name: Any) -> tuple[Any, ...]:
-    """What an alias, a NewType or a named tuple stands for."""
+    """What an alias, a NewType, a named tuple or a collection's subclass stands for."""
     if hasattr(name, "__value__"):  # type Users = list[User]
         return (name.__value__,)
     if isinstance(name, NewType):
         return (name.__supertype__,)
     if isinstance(name, type) and issubclass(name, tuple) and hasattr(name, "_fields"):
         return (_as_tuple(name),)
-    return ()
+    return (items,) if isinstance(name, type) and (items := collection_behind(name)) else ()
 
 
 @cache_by_class

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import PydanticUserError
 from pydantic_core import PydanticCustomError, core_schema
 
-from onmcp.catalog.return_types import Unresolved
+from onmcp.catalog.return_types import Unresolved, collection_behind
 from onmcp.protocol.core_schemas import Node, core_schema_of, nodes_in, rewrite
 from onmcp.protocol.foreign import cache_by_class
 from onmcp.protocol.values import DATA_CLASS, plain, record_behind
@@ -30,8 +30,8 @@ class _Reach(IntEnum):
 def guard_undescribed(schema: Node, write_as: Write) -> Node:
     """A copy in which each such part sends an instance of its class as that class, and no other value with fields.
 
-    A name that is unknown may be an alias or a TypedDict, so it sends other values too. In a union with a record it
-    does not, since it would take the values that are meant for the record.
+    A name that is unknown may be an alias or a TypedDict, so it sends other values too. In a union with a record, or
+    with a record as its argument, it does not, since it would take the values that are meant for the record.
     """
     unions = [union for union in nodes_in(schema, "union") if nodes_in(union, *_RECORDS)]
     beside_records = [node["cls"] for union in unions for node in nodes_in(union, "is-instance")]
@@ -50,7 +50,7 @@ def guard_undescribed(schema: Node, write_as: Write) -> Node:
             case {"type": "callable"}:
                 return _guarded(node, Callable, write_as)
             case {"type": "is-instance", "cls": kind} if not _has_schema(kind):  # else it is a step of that schema
-                is_open = isinstance(kind, Unresolved) and kind not in beside_records
+                is_open = isinstance(kind, Unresolved) and kind not in beside_records and not kind.takes_known_record()
                 return _guarded(node, kind, write_as, reach if is_open else min(reach, _Reach.SUBCLASSES))
             case {"type": "union", "choices": choices} if any(map(_data_class, choices)) and nodes_in(node, *_RECORDS):
                 node["choices"] = [
@@ -65,16 +65,17 @@ def guard_undescribed(schema: Node, write_as: Write) -> Node:
 def _guarded(node: Node, declared: Any, write_as: Write, reach: _Reach = _Reach.SUBCLASSES) -> Node:
     name, sends_others = declared.__name__, reach is _Reach.ANY_VALUE
     hides_items = bool(node.get("cls")) and hasattr(declared, "__class_getitem__")
+    collection = isinstance(declared, type) and collection_behind(declared)
     if isinstance(declared, Unresolved):
         cause = f"{name} is unknown when the function is added; define or import it first, outside `if TYPE_CHECKING`"
     else:
         cause = f"pydantic cannot describe {name}; declare a record, a list, a dict, a Sequence or a Mapping"
 
-    def class_of(value: Any) -> type | None:
+    def class_of(value: Any) -> Any:
         bases = (type(value),) if reach is _Reach.OWN_CLASS else type(value).__mro__
         if isinstance(declared, Unresolved):
             return declared.among(bases)
-        return declared if not hides_items and declared in bases else None
+        return collection or (declared if not hides_items and declared in bases else None)
 
     def write(value: Any) -> Any:
         if (kind := class_of(value)) is not None:
