@@ -2,6 +2,8 @@
 
 import collections
 import json
+import types
+import typing
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, make_dataclass
 from functools import cache, cached_property
@@ -205,6 +207,40 @@ class Bag(list[T]):
     pass
 
 
+class Marked(Generic[T]):
+    pass
+
+
+class Names(Marked[PublicUser], list[str]):
+    pass
+
+
+class Tree(list["PublicUser | Guest | Tree"]):  # noqa: F821
+    pass
+
+
+class Loose(typing.List):  # noqa: UP006
+    pass
+
+
+class Couple(tuple[PublicUser, int]):
+    pass
+
+
+class Shelf(dict[str, T]):
+    pass
+
+
+@dataclass
+class Team:
+    members: collections.abc.Sequence[PublicUser]
+
+
+@dataclass
+class Crew:
+    members: Collection[PublicUser]
+
+
 class Guest(BaseModel):
     name: str
 
@@ -268,6 +304,19 @@ del Guest  # as if it were imported under TYPE_CHECKING
         (Staff | PublicUser, ADA.model_dump(), PUBLIC),
         (dict[str, Users], {"a": Users([ADA])}, {"a": [PUBLIC]}),
         (UsersByName, UsersByName(a=ADA), {"a": PUBLIC}),
+        (Users, ["Ada"], ["Ada"]),
+        (Loose, Loose([PUBLIC]), [PUBLIC]),
+        (Names, Names(["Ada"]), ["Ada"]),
+        (Tree, Tree([ADA, Tree([HIDDEN_GUEST])]), [PUBLIC, [PUBLIC]]),
+        (Couple, Couple([ADA, 1]), [PUBLIC, 1]),
+        (Bag[PublicUser] | None, Bag([ADA]), [PUBLIC]),
+        (list[Shelf[PublicUser]], [Shelf(a=ADA)], [{"a": PUBLIC}]),
+        (Collection[PublicUser], [ADA], [PUBLIC]),
+        ("ChainMap[str, PublicUser]", collections.ChainMap({"a": ADA}), {"a": PUBLIC}),
+        ("Pair[PublicUser, int]", (ADA, 1), [PUBLIC, 1]),
+        ("Outcome[Guest, str]", HIDDEN_GUEST, PUBLIC),
+        ("Sequence[PublicUser] | PublicUser", ADA, PUBLIC),
+        (Team, Team(Bag([ADA])), {"members": [PUBLIC]}),
     ],
 )
 def test_a_record_is_filtered_however_the_annotation_names_it(server, client, annotation, value, sent):
@@ -305,14 +354,42 @@ def test_a_record_beside_content_is_filtered(server, client, annotation, value, 
         ("Listing[PublicUser]", {"items": [ADA]}, "Listing is unknown"),
         ("Outcome[Many[PublicUser]]", {"items": [ADA]}, "Outcome is unknown"),
         ("Many[PublicUser]", [{"password": "hush"}], "Many is unknown"),
-        (Bag[PublicUser], Bag([ADA]), "cannot describe Bag"),
-        (Collection[PublicUser], [ADA], "cannot describe Collection"),
+        (Crew, Crew([ADA]), "cannot describe Collection"),
     ],
 )
 def test_fields_that_no_known_type_declares_are_not_sent(server, client, annotation, value, cause):
     server.resource("x://a")(returning(annotation, value))
     error = client.error("resources/read", uri="x://a")
     assert cause in error["message"] and "hush" not in str(error)
+
+
+LISTS = [list, tuple, Bag, Couple, collections.UserList, collections.deque, lambda items: {0: items[0]}.values()]
+DICTS = [dict, Shelf, collections.UserDict, collections.ChainMap, collections.OrderedDict, types.MappingProxyType]
+
+
+@pytest.mark.parametrize("name", ["List", "Sequence", "MutableSequence", "Collection", "Iterable", "Deque", "Many"])
+def test_any_sequence_is_filtered_whichever_is_declared(server, client, name):
+    for number, kind in enumerate(LISTS):
+        server.resource(f"x://{number}")(returning(f"{name}[PublicUser]", kind([ADA])))
+        assert json.loads(read(client, f"x://{number}")["text"]) == [PUBLIC], kind
+
+
+@pytest.mark.parametrize("name", ["Dict", "Mapping", "MutableMapping", "DefaultDict", "OrderedDict", "ChainMap", "Map"])
+def test_any_mapping_is_filtered_whichever_is_declared(server, client, name):
+    for number, kind in enumerate(DICTS):
+        server.resource(f"x://{number}")(returning(f"{name}[str, PublicUser]", kind({"a": ADA})))
+        assert json.loads(read(client, f"x://{number}")["text"]) == {"a": PUBLIC}, kind
+
+
+def test_a_sequence_in_an_undeclared_model_is_filtered(server, client):
+    club = create_model("Club", members=collections.abc.Sequence[PublicUser])
+    server.resource("x://a")(lambda: club(members=Bag([ADA])))
+    assert json.loads(read(client, "x://a")["text"]) == {"members": [PUBLIC]}
+
+
+def test_the_name_that_a_listed_record_lacks_is_given(server):
+    with pytest.raises(TypeError, match="uses Missing, which is unknown"):
+        server.tool("a")(returning(Unresolved, None))
 
 
 @pytest.mark.parametrize("annotation", ["'PublicUser' | None", "json.OnlyInStubs"])

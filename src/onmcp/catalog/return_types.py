@@ -1,19 +1,21 @@
 """Reading a return annotation, also one with names that only type checkers see."""
 
 import typing
-from collections.abc import Awaitable, Collection, Coroutine, Iterable, Mapping, MutableSequence, Sequence, Set
+from collections.abc import Awaitable, Collection, Coroutine, Iterable, MutableSequence, Sequence
 from functools import partial
 from types import GenericAlias, SimpleNamespace, UnionType
-from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NewType, Union, get_args, get_origin
 
-from pydantic import GetCoreSchemaHandler
+from pydantic import GetCoreSchemaHandler, PydanticUserError
 from pydantic_core import CoreSchema, core_schema
 
 from onmcp.catalog.callables import Declaration
+from onmcp.catalog.containers import as_builtin, builtin_for, hints_of
 from onmcp.catalog.parameters import evaluate
 from onmcp.catalog.pictures import picture_converter
-from onmcp.protocol.core_schemas import with_stand_ins
+from onmcp.protocol.core_schemas import core_schema_of, with_stand_ins
 from onmcp.protocol.foreign import cache_by_class, sdk_names
+from onmcp.protocol.generics import map_arguments
 from onmcp.protocol.model import Model
 
 _RECORD_MARKS = ("__pydantic_fields__", "__dataclass_fields__", "__required_keys__")
@@ -53,8 +55,9 @@ class Unresolved(type):
             return kind
         if holds_record(kind) and hasattr(kind, "__parameters__"):
             return kind[cls._arguments]
-        records = (each for each in classes if each in cls._arguments and _is_record(each))
-        return next(records, None) or _collection_of(classes[0], cls._arguments)
+        names = [each.__name__ for each in cls._arguments if isinstance(each, Unresolved)]
+        records = (each for each in classes if (each in cls._arguments or each.__name__ in names) and _is_record(each))
+        return next(records, None) or builtin_for(classes[0], cls._arguments)
 
     def takes_known_record(cls) -> bool:
         """Whether a record that is known is among its arguments, as in `Page[User]`."""
@@ -83,6 +86,7 @@ def _evaluated(function: Declaration, stand_ins: dict[str, Any]) -> tuple[Any, b
         return Any, True
     if get_origin(annotation) in (Awaitable, Coroutine):  # the value is awaited
         annotation = (Any, *get_args(annotation))[-1]
+    annotation = with_builtin_collections(annotation)
     return annotation, not stand_ins and not any(isinstance(each, Unresolved) for each in types_in(annotation))
 
 
@@ -100,20 +104,32 @@ def _is_record(kind: type) -> bool:
     return any(hasattr(kind, mark) for mark in _RECORD_MARKS) and not is_content(kind)
 
 
-def collection_behind(kind: type) -> Any:
-    """The `list[User]` of a `class Users(list[User])`, whose items pydantic does not see. None for any other class."""
-    for base in () if _is_record(kind) else getattr(kind, "__orig_bases__", ()):
-        if not getattr(base, "__parameters__", ()) and holds_record(base):
-            return _collection_of(kind, get_args(base))
-    return None
+def collection_behind(kind: Any) -> Any:
+    """The `list[User]` of a `class Users(list[User])`. None unless it is such a collection of records."""
+    sent = _sent_as(kind)
+    return sent if holds_record(sent) else None
 
 
-def _collection_of(kind: type, arguments: tuple[Any, ...]) -> Any:
-    """The list or the dict that a collection with these arguments is sent as, or None."""
-    if issubclass(kind, Mapping):
-        return GenericAlias(dict, arguments) if len(arguments) == 2 else None
-    has_items = issubclass(kind, Sequence | Set) and not issubclass(kind, str | bytes)
-    return GenericAlias(list, arguments) if has_items and len(arguments) == 1 else None
+def with_builtin_collections(annotation: Any) -> Any:
+    """With `list[User]` for a generic such as `Collection[User]`, whose arguments pydantic would drop."""
+    annotation = map_arguments(with_builtin_collections, annotation)
+    sent = get_args(annotation) and collection_behind(annotation)
+    return sent if sent and not has_schema(get_origin(annotation)) else annotation
+
+
+@cache_by_class
+def has_schema(kind: type) -> bool:
+    """Whether pydantic can describe a class."""
+    try:
+        has_own = hasattr(kind, "__get_pydantic_core_schema__")  # which may need the arguments of a generic
+        return not isinstance(kind, Unresolved) and (has_own or bool(core_schema_of(kind)))
+    except PydanticUserError:
+        return False
+
+
+def _sent_as(annotation: Any) -> Any:
+    kind = get_origin(annotation) or annotation
+    return as_builtin(annotation, unresolved) if isinstance(kind, type) and not _is_record(kind) else None
 
 
 def is_content(kind: type) -> bool:
@@ -148,10 +164,10 @@ def _behind(name: Any) -> tuple[Any, ...]:
         return (name.__supertype__,)
     if isinstance(name, type) and issubclass(name, tuple) and hasattr(name, "_fields"):
         return (_as_tuple(name),)
-    return (items,) if isinstance(name, type) and (items := collection_behind(name)) else ()
+    return (items,) if isinstance(name, type) and (items := _sent_as(name)) else ()
 
 
 @cache_by_class
 def _as_tuple(named_tuple: Any) -> Any:
-    hints = with_stand_ins(lambda names: get_type_hints(named_tuple, localns=names, include_extras=True), unresolved)
+    hints = hints_of(named_tuple, named_tuple, unresolved)
     return GenericAlias(tuple, tuple(hints.get(name, Any) for name in named_tuple._fields))

@@ -5,12 +5,11 @@ from enum import IntEnum
 from functools import partial
 from typing import Any
 
-from pydantic import PydanticUserError
 from pydantic_core import PydanticCustomError, core_schema
 
-from onmcp.catalog.return_types import Unresolved, collection_behind
-from onmcp.protocol.core_schemas import Node, core_schema_of, nodes_in, rewrite
-from onmcp.protocol.foreign import cache_by_class
+from onmcp.catalog.return_types import Unresolved, collection_behind, has_schema
+from onmcp.protocol.core_schemas import Node, nodes_in, rewrite
+from onmcp.protocol.errors import BadResult
 from onmcp.protocol.values import DATA_CLASS, plain, record_behind
 
 Write = Callable[[type, Any], Any]
@@ -49,7 +48,7 @@ def guard_undescribed(schema: Node, write_as: Write) -> Node:
         match node:
             case {"type": "callable"}:
                 return _guarded(node, Callable, write_as)
-            case {"type": "is-instance", "cls": kind} if not _has_schema(kind):  # else it is a step of that schema
+            case {"type": "is-instance", "cls": kind} if not has_schema(kind):  # else it is a step of that schema
                 is_open = isinstance(kind, Unresolved) and kind not in beside_records and not kind.takes_known_record()
                 return _guarded(node, kind, write_as, reach if is_open else min(reach, _Reach.SUBCLASSES))
             case {"type": "union", "choices": choices} if any(map(_data_class, choices)) and nodes_in(node, *_RECORDS):
@@ -65,7 +64,7 @@ def guard_undescribed(schema: Node, write_as: Write) -> Node:
 def _guarded(node: Node, declared: Any, write_as: Write, reach: _Reach = _Reach.SUBCLASSES) -> Node:
     name, sends_others = declared.__name__, reach is _Reach.ANY_VALUE
     hides_items = bool(node.get("cls")) and hasattr(declared, "__class_getitem__")
-    collection = isinstance(declared, type) and collection_behind(declared)
+    collection = collection_behind(declared)
     if isinstance(declared, Unresolved):
         cause = f"{name} is unknown when the function is added; define or import it first, outside `if TYPE_CHECKING`"
     else:
@@ -79,7 +78,11 @@ def _guarded(node: Node, declared: Any, write_as: Write, reach: _Reach = _Reach.
 
     def write(value: Any) -> Any:
         if (kind := class_of(value)) is not None:
-            return write_as(kind, value)
+            try:
+                return write_as(kind, value)
+            except BadResult:
+                if _has_fields(plain(value)):  # else there is nothing to filter
+                    raise
         if _has_fields(sent := plain(value)) and not sends_others:
             raise ValueError(cause)
         return sent
@@ -104,14 +107,6 @@ def has_unknown_name(schema: Any) -> bool:
 
 def _data_class(choice: Any) -> Any:
     return choice.get("metadata", {}).get(DATA_CLASS) if type(choice) is dict else None
-
-
-@cache_by_class
-def _has_schema(kind: type) -> bool:
-    try:
-        return not isinstance(kind, Unresolved) and bool(core_schema_of(kind))
-    except PydanticUserError:
-        return False
 
 
 def _has_fields(sent: Any) -> bool:

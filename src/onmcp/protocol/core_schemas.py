@@ -1,7 +1,7 @@
 """pydantic's core schemas and changed copies of them, to validate and serialize an application's types by our rules."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NewType, TypeVar
+from typing import Any, NewType, NoReturn, TypeVar
 
 from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
@@ -34,9 +34,14 @@ def core_schema_of(annotation: Any, config: ConfigDict | None = None, stand_in: 
 def _derived(annotation: Any, config: ConfigDict | None, stand_in: StandIn | None) -> Node:
     declared = NewType("declared", annotation)  # type: ignore[valid-newtype]  # unlike a record, it takes a config
     adapter = TypeAdapter(annotation if config is None else declared, config=config)
-    if stand_in is not None and not adapter.pydantic_complete:
-        with_stand_ins(lambda names: adapter.rebuild(_types_namespace=names), stand_in)
+    if not adapter.pydantic_complete:
+        with_stand_ins(lambda names: adapter.rebuild(_types_namespace=names), stand_in or _refuse_name)
     return dict(adapter.core_schema)
+
+
+def _refuse_name(name: str) -> NoReturn:
+    advice = "define or import it first, outside `if TYPE_CHECKING`"
+    raise PydanticUserError(f"A field's annotation uses {name}, which is unknown; {advice}", code=None) from None
 
 
 def with_stand_ins(evaluate: Callable[[dict[str, Any]], T], stand_in: StandIn) -> T:

@@ -1,10 +1,12 @@
 """On Python 3.11, pydantic refuses `typing.TypedDict`. So each gets a twin from `typing_extensions`."""
 
 from contextlib import suppress
-from types import GenericAlias, UnionType
-from typing import Any, Union, cast, get_origin
+from types import GenericAlias
+from typing import Any, cast, get_origin
 
 from typing_extensions import TypedDict, get_type_hints, is_typeddict
+
+from onmcp.protocol.generics import map_arguments
 
 
 def with_twins(annotation: Any) -> Any:
@@ -14,14 +16,8 @@ def with_twins(annotation: Any) -> Any:
     def replaced(part: Any) -> Any:
         if is_typeddict(part):
             return twins.get(part) or twin_of(part)
-        if (origin := get_origin(part)) is None or not getattr(part, "__args__", ()):
-            return part
-        arguments = tuple(map(replaced, part.__args__))
-        if origin is UnionType:
-            return Union[arguments]  # noqa: UP007 - the members are known only now
-        if type(part) is GenericAlias or is_typeddict(origin):
-            return GenericAlias(replaced(origin), arguments)
-        return part.copy_with(arguments)
+        part = map_arguments(replaced, part)
+        return GenericAlias(replaced(get_origin(part)), part.__args__) if is_typeddict(get_origin(part)) else part
 
     def twin_of(record: Any) -> Any:
         twin = twins[record] = cast(Any, TypedDict)(record.__name__, {})  # first, since a member may lead back to it

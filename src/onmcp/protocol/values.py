@@ -283,6 +283,9 @@ def _as_sent(node: Node, config: Node) -> Node:
         case {"type": "function-plain" | "function-wrap", "function": serializer} if callable(serializer):
             if is_applications(serializer):
                 node.setdefault("return_schema", untyped)
+        case {"json_schema": {"type": "list"} as items, "serialization": {"type": "function-wrap"} as own}:
+            if not is_applications(own["function"]):  # a Sequence, where pydantic would send a list's subclass whole
+                node["serialization"] = core_schema.wrap_serializer_function_ser_schema(_as_list, schema=items)
         case {"type": "timedelta", "serialization": {"type": "function-wrap"} as own}:
             own.setdefault("schema", core_schema.timedelta_schema(serialization=_DURATION_SERIALIZER))
         case {"type": "timedelta"}:
@@ -298,6 +301,10 @@ def _as_sent(node: Node, config: Node) -> Node:
     if node.get("serialization") == {"type": "any"}:  # SerializeAsAny
         node["serialization"] = untyped.get("serialization", node["serialization"])
     return node
+
+
+def _as_list(items: Any, serialize: Callable[[Any], Any]) -> Any:
+    return serialize(list(items) if _converter(type(items)) is _array else items)
 
 
 _KEY_SERIALIZER = core_schema.plain_serializer_function_ser_schema(_key)
