@@ -1,12 +1,12 @@
 """What a collection class holds, by its own arguments or by those of its bases."""
 
-import sys
 from collections.abc import Collection, Mapping
-from functools import lru_cache
-from types import GenericAlias, SimpleNamespace
-from typing import Any, get_args, get_origin, get_type_hints
+from functools import lru_cache, partial
+from types import GenericAlias
+from typing import Any, get_args, get_origin
 
 from onmcp.protocol.core_schemas import StandIn, with_stand_ins
+from onmcp.protocol.hints import evaluate_hint, namespace_of
 
 
 def as_builtin(annotation: Any, stand_in: StandIn) -> Any:
@@ -30,12 +30,6 @@ def builtin_for(kind: type, arguments: tuple[Any, ...]) -> Any:
     return GenericAlias(list, arguments) if _is_collection(kind) and len(arguments) == 1 else None
 
 
-def hints_of(annotated: Any, owner: type, stand_in: StandIn) -> dict[str, Any]:
-    """Annotations, evaluated in the module of the class that they belong to."""
-    namespace = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-    return with_stand_ins(lambda names: get_type_hints(annotated, namespace, names, include_extras=True), stand_in)
-
-
 def _is_collection(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Collection) and not issubclass(kind, str | bytes)
 
@@ -43,7 +37,7 @@ def _is_collection(kind: Any) -> bool:
 @lru_cache(512)
 def _generic_bases(kind: type, stand_in: StandIn) -> list[Any]:
     return [
-        hints_of(SimpleNamespace(__annotations__={"base": base}), owner, stand_in)["base"]
+        with_stand_ins(partial(evaluate_hint, base, namespace_of(owner)), stand_in)
         for owner in kind.__mro__
         for base in vars(owner).get("__orig_bases__", ())
         if get_args(base) and _is_collection(get_origin(base))

@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Iterator
 from enum import Enum
-from types import NoneType, SimpleNamespace, UnionType
+from types import NoneType, UnionType
 from typing import (
     Annotated,
     Any,
@@ -25,6 +25,7 @@ from pydantic.fields import FieldInfo
 
 from onmcp.catalog.callables import Declaration
 from onmcp.protocol.foreign import SDK_PACKAGES, cache_by_class, class_names
+from onmcp.protocol.hints import evaluate_hint
 
 _EMPTY = inspect.Parameter.empty
 _SCALARS = (str, int, float, bool, Any)
@@ -190,8 +191,7 @@ def evaluate(annotation: Any, declaration: Declaration) -> Any:
     if annotation is _EMPTY or type(annotation) is type:
         return Any if annotation is _EMPTY else annotation
     variables = {each.__name__: each for each in getattr(declaration.source, "__type_params__", ())}
-    holder = SimpleNamespace(__annotations__={"value": annotation})
-    return get_type_hints(holder, declaration.namespace, variables, include_extras=True)["value"]
+    return evaluate_hint(annotation, declaration.namespace, variables)
 
 
 def _unpack(annotation: Any) -> tuple[list[Any], list[Any]]:

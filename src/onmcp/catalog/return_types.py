@@ -4,18 +4,18 @@ import typing
 from collections.abc import Awaitable, Collection, Coroutine, Iterable, MutableSequence, Sequence
 from functools import partial
 from types import GenericAlias, SimpleNamespace, UnionType
-from typing import Annotated, Any, NewType, Union, get_args, get_origin
+from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
 
 from pydantic import GetCoreSchemaHandler, PydanticUserError
 from pydantic_core import CoreSchema, core_schema
 
 from onmcp.catalog.callables import Declaration
-from onmcp.catalog.containers import as_builtin, builtin_for, hints_of
+from onmcp.catalog.containers import as_builtin, builtin_for
 from onmcp.catalog.parameters import evaluate
 from onmcp.catalog.pictures import picture_converter
 from onmcp.protocol.core_schemas import core_schema_of, with_stand_ins
 from onmcp.protocol.foreign import cache_by_class, sdk_names
-from onmcp.protocol.generics import map_arguments
+from onmcp.protocol.hints import map_arguments, namespace_of
 from onmcp.protocol.model import Model
 
 _RECORD_MARKS = ("__pydantic_fields__", "__dataclass_fields__", "__required_keys__")
@@ -169,5 +169,6 @@ def _behind(name: Any) -> tuple[Any, ...]:
 
 @cache_by_class
 def _as_tuple(named_tuple: Any) -> Any:
-    hints = hints_of(named_tuple, named_tuple, unresolved)
+    read_hints = partial(get_type_hints, named_tuple, namespace_of(named_tuple), include_extras=True)
+    hints = with_stand_ins(read_hints, unresolved)
     return GenericAlias(tuple, tuple(hints.get(name, Any) for name in named_tuple._fields))

@@ -1,14 +1,13 @@
 """Which parts of an application's models, dataclasses and collections are sent."""
 
 import dataclasses
-import sys
 from collections.abc import Iterable, Mapping, Set
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any
 
 from pydantic.fields import FieldInfo
 
 from onmcp.protocol.foreign import cache_by_class
+from onmcp.protocol.hints import evaluate_hint, namespace_of
 from onmcp.spelling import annotations_of
 
 
@@ -39,10 +38,8 @@ def excluded_fields(kind: Any) -> set[str]:
 def _is_excluded(kind: Any, field: dataclasses.Field[Any]) -> bool:
     """Whether `Field(exclude=True)` is on it. pydantic is not asked, since it may have no schema for the class."""
     owner = next((base for base in kind.__mro__ if field.name in annotations_of(base)), kind)
-    holder = SimpleNamespace(__annotations__={"value": field.type})
-    names = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     try:
-        annotation = get_type_hints(holder, names, include_extras=True)["value"]
+        annotation = evaluate_hint(field.type, namespace_of(owner))
     except Exception:  # such as a name that only type checkers see
         annotation = field.type
     if isinstance(annotation, str) and "exclude=True" in annotation:

@@ -6,7 +6,7 @@ from typing import Any, cast, get_origin
 
 from typing_extensions import TypedDict, get_type_hints, is_typeddict
 
-from onmcp.protocol.generics import map_arguments
+from onmcp.protocol.hints import map_arguments
 
 
 def with_twins(annotation: Any) -> Any:
