@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -133,17 +133,23 @@ def validator_of(schema: Mapping[str, Any]) -> SchemaValidator:
     """Validates as pydantic would, with these changes at every depth.
 
     A collection stops at its first fault, a number is finite unless its model allows otherwise, a string of digits
-    is not a date, a duration has no months or years, and keys that become equal are refused.
+    is not a date, a duration has no months or years, an enum's number may be a key, and keys that become equal are
+    refused.
     """
-    return SchemaValidator(rewrite(schema, _guarded), _use_prebuilt=False)
+    definitions = {each["ref"]: each for each in schema.get("definitions", ())}
+    return SchemaValidator(rewrite(schema, partial(_guarded, definitions)), _use_prebuilt=False)
 
 
-def _guarded(node: Node, config: Node) -> Node:
+def _guarded(definitions: dict[str, Node], node: Node, config: Node) -> Node:
     kind = node["type"]
     if kind in _COLLECTIONS:
         node["fail_fast"] = True
         if _converts_keys(node, config):
-            node["keys_schema"] = core_schema.no_info_after_validator_function(_Key, node["keys_schema"])
+            keys = node["keys_schema"]
+            if _takes_no_text(definitions.get(keys.get("schema_ref")) or keys):
+                as_json = core_schema.json_schema(keys)
+                keys = core_schema.union_schema([(keys, _ADMIT), (as_json, _ADMIT)], mode="left_to_right")
+            node["keys_schema"] = core_schema.no_info_after_validator_function(_Key, keys)
             return dict(core_schema.no_info_after_validator_function(_with_distinct_keys, node))
     elif kind == "json":
         return _looking_first(node, _admit_finite_json, _NOT_FINITE, "JSON text should hold only finite numbers")
@@ -214,6 +220,12 @@ class _Key:
 def _converts_keys(node: Node, config: Node) -> bool:
     keys = node.get("keys_schema", {"type": "any"})
     return keys["type"] != "any" and (keys != {"type": "str"} or any(map(config.get, _TEXT_CHANGES)))
+
+
+def _takes_no_text(keys: Node) -> bool:
+    """Whether an enum or a literal has values that pydantic does not read from a key, such as 1 from "1"."""
+    choices = keys.get("members") or keys.get("expected", ())
+    return not all(isinstance(getattr(each, "value", each), str) for each in choices)
 
 
 def _with_distinct_keys(members: Any) -> Any:

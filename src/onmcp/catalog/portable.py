@@ -12,6 +12,7 @@ from onmcp.protocol.codec import JSONObject, to_plain
 from onmcp.protocol.core_schemas import is_applications
 from onmcp.protocol.errors import BadResult
 from onmcp.protocol.schema import check_schema, map_parts
+from onmcp.protocol.values import key_text
 
 _DEFINITIONS = "#/$defs/"
 _NULL = {"type": "null"}
@@ -134,12 +135,14 @@ def is_recursive(schema: JSONObject) -> bool:
 def _loosened(node: JSONObject) -> JSONObject:
     """Without the rules that JSON Schema reads otherwise than pydantic does, which checks them itself.
 
-    `\\w` and flags differ among dialects of patterns, 0.3 is no multiple of 0.1 in binary, and a value may fit several
-    members of a tagged union.
+    `\\w` and flags differ among dialects of patterns, 0.3 is no multiple of 0.1 in binary, a value may fit several
+    members of a tagged union, and a key is text whatever its type.
     """
     node = map_parts(node, _loosened)
     node.pop("pattern", None)
     node.pop("multipleOf", None)
+    if "$ref" in node.get("propertyNames", ()):
+        del node["propertyNames"]
     if "oneOf" in node and "anyOf" not in node:
         node["anyOf"] = node.pop("oneOf")
     if by_pattern := node.pop("patternProperties", None):
@@ -182,6 +185,8 @@ def _inlined(root: JSONObject) -> JSONObject:
         if "default" in node and not _is_json(node["default"]):
             del node["default"]
         node = map_parts(node, rewrite)
+        if "propertyNames" in node and (names := _as_text(node.pop("propertyNames"))):
+            node["propertyNames"] = names
         if node.get("type") == "array" and "items" not in node:
             parts = node.get("prefixItems", [])
             node["items"] = parts[0] if parts and all(part == parts[0] for part in parts) else {}
@@ -193,6 +198,13 @@ def _inlined(root: JSONObject) -> JSONObject:
     if choices and all(choice.get("type") == "object" for choice in choices):
         schema["type"] = "object"
     return schema | {"$defs": {name: rewrite(definitions[name]) for name in sorted(recursive)}} if recursive else schema
+
+
+def _as_text(keys: JSONObject) -> JSONObject | None:
+    """The schema of a type's values as keys, which are always text. None where that cannot be said."""
+    if keys.get("type", "string") == "string" and not keys.keys() & {"anyOf", "oneOf", "$ref", "enum"}:
+        return keys
+    return keys | {"type": "string", "enum": list(map(key_text, keys["enum"]))} if "enum" in keys else None
 
 
 def _recursive(definitions: JSONObject) -> set[str]:

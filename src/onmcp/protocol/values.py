@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from uuid import UUID
 
 import pybase64
-from pydantic_core import SchemaSerializer, core_schema, to_jsonable_python
+from pydantic_core import SchemaSerializer, core_schema, to_json, to_jsonable_python
 
 from onmcp.protocol.core_schemas import Node, is_applications, rewrite
 from onmcp.protocol.finite import NotFinite, check_finite
@@ -33,6 +33,8 @@ DATA_CLASS = "onmcp_data_class"
 
 _DATA_PACKAGES = ("numpy", "pandas", "sqlalchemy", "sqlite3")
 _FORMAT_SETTINGS = ("ser_json_bytes", "ser_json_timedelta", "ser_json_temporal")
+_SAME_KEYS = "two keys or columns have the same name"
+_KEYS_THAT_DIFFER_AS_TEXT = ("str", "int", "bool", "date", "uuid")
 _MAX_MODEL_DEPTH = 64
 _DECIMALS_OF_UNIT = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
 _YEARS_AND_DAYS = re.compile(r"P(\d+)Y(?:(\d+)D)?")
@@ -108,17 +110,22 @@ def _record(pairs: Collection[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def _distinct(pairs: Collection[tuple[Any, Any]]) -> dict[str, Any]:
-    members = {key if type(key) is str else _key(key): item for key, item in pairs}
+    members = {key if type(key) is str else key_text(key): item for key, item in pairs}
     if len(members) < len(pairs):
-        raise Unsendable("two keys or columns have the same name")
+        raise Unsendable(_SAME_KEYS)
     return members
 
 
-def _key(key: Any) -> str:
+def key_text(key: Any) -> str:
+    """The name that a dict's key has in JSON. A record's is its JSON, since its `str` may show any of its fields."""
     parts = _inside_model(key)  # lets NaN through, which is text as a name
     if type(parts) is int or (type(parts) is str and parts.isascii()):  # other text may hold a surrogate, to refuse
         return str(parts)
-    (text,) = to_jsonable_python({tuple(parts) if type(parts) is list else parts: None})
+    if type(parts) is list:
+        return ",".join(map(key_text, parts))
+    if type(parts) is dict:
+        return to_json(parts).decode()
+    (text,) = to_jsonable_python({parts: None})
     return str(text)
 
 
@@ -270,7 +277,7 @@ def _as_sent(node: Node, config: Node) -> Node:
         node.pop("alias" if node["type"] == "computed-field" else "serialization_alias", None)
     untyped: Node = {"type": "any"}
     if not any(key in config for key in _FORMAT_SETTINGS):  # only pydantic knows how to apply those
-        untyped["serialization"] = core_schema.plain_serializer_function_ser_schema(_inside_model)
+        untyped["serialization"] = _UNTYPED_SERIALIZER
     match node:
         case {"type": "any", "serialization": {"type": "function-plain" | "function-wrap"}}:
             pass
@@ -290,8 +297,9 @@ def _as_sent(node: Node, config: Node) -> Node:
             own.setdefault("schema", core_schema.timedelta_schema(serialization=_DURATION_SERIALIZER))
         case {"type": "timedelta"}:
             node.setdefault("serialization", _DURATION_SERIALIZER)
-        case {"type": "dict", "keys_schema": {"type": "any"}}:
-            node["keys_schema"] = core_schema.any_schema(serialization=_KEY_SERIALIZER)
+        case {"keys_schema": keys} if keys["type"] not in _KEYS_THAT_DIFFER_AS_TEXT or "serialization" in keys:
+            node["keys_schema"] = _as_sent_key(keys)
+            node.setdefault("serialization", _MAPPING_SERIALIZER)
         case {"type": "model-fields" | "typed-dict"} if config.get("extra_fields_behavior") == "allow":
             node.setdefault("extras_schema", untyped)
         case {"type": "default", "default": None, "schema": inner} if inner["type"] not in ("nullable", "any"):
@@ -307,7 +315,25 @@ def _as_list(items: Any, serialize: Callable[[Any], Any]) -> Any:
     return serialize(list(items) if _converter(type(items)) is _array else items)
 
 
-_KEY_SERIALIZER = core_schema.plain_serializer_function_ser_schema(_key)
+def _as_sent_key(keys: Node) -> Node:
+    """pydantic would write a record there as its `str`, which shows excluded fields and those of a subclass."""
+    if keys["type"] == "any" and keys.get("serialization", _UNTYPED_SERIALIZER) == _UNTYPED_SERIALIZER:
+        return keys | {"serialization": core_schema.plain_serializer_function_ser_schema(key_text)}
+    declared = {name: part for name, part in keys.items() if name != "ref"}
+    name_of = core_schema.wrap_serializer_function_ser_schema(lambda key, write: key_text(write(key)), schema=declared)
+    return keys | {"serialization": name_of}
+
+
+def _with_every_key(members: Any, serialize: Callable[[Any], Any]) -> Any:
+    """pydantic keeps only the last of the keys that have the same text."""
+    sent = serialize(members)
+    if isinstance(members, Mapping) and len(sent) < len(members):
+        raise Unsendable(_SAME_KEYS)
+    return sent
+
+
+_UNTYPED_SERIALIZER = core_schema.plain_serializer_function_ser_schema(_inside_model)
+_MAPPING_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(_with_every_key)
 _DURATION_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(
     lambda duration, serialize: _in_days(serialize(duration))
 )
@@ -374,10 +400,10 @@ def _series(series: Any) -> Any:
 
 
 def _frame(frame: Any) -> list[dict[str, Any]]:
-    columns = [(_key(name), _cells(column)) for name, column in frame.items()]
+    columns = [(key_text(name), _cells(column)) for name, column in frame.items()]
     if _is_labelled(frame.index):
         index = frame.iloc[:, :0].set_axis([], axis="columns").reset_index()
-        levels = [(_key(name), _cells(level)) for name, level in index.items()]
+        levels = [(key_text(name), _cells(level)) for name, level in index.items()]
         levels = [level for level in levels if level not in columns]  # one may be a column already
         if frame.index.names == [None] and "index" in dict(columns):
             levels = [("level_0", cells) for _, cells in levels]  # as pandas names it then
