@@ -227,7 +227,7 @@ def test_only_the_declared_types_fields_are_sent(returning):
     assert returning({"user_name": "Ada", "password": "secret"}, User)["structuredContent"] == SHOWN
 
 
-@pytest.mark.parametrize(("value", "named"), [({"id": "one"}, "id"), ({}, "id"), (None, "object"), ("text", "object")])
+@pytest.mark.parametrize(("value", "named"), [({"id": "one"}, "id"), ({}, "id"), (None, "object"), ("text", "dict")])
 def test_a_result_that_breaks_its_schema_is_an_error(returning, caplog, value, named):
     assert named in failure(returning(value, Row))
     assert "output schema" in caplog.text

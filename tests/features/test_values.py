@@ -457,7 +457,7 @@ class PlainTotals:
 def test_an_iterator_for_a_declared_list_is_not_sent_as_empty(call, make, annotation):
     result = call([make(sums=map(int, "12"))], list[annotation])
     assert result["isError"]
-    assert "put list(...) around it, at result.0.sums" in result["content"][0]["text"]
+    assert re.search(r"0\.sums: an iterator .* put list\(\.\.\.\) around it$", result["content"][0]["text"])
     assert text(call(make(sums=map(int, "12")))) == '{"sums":[1,2]}'
 
 

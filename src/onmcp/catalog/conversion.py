@@ -15,6 +15,7 @@ from onmcp.protocol.codec import SMALL_BYTES, JSONObject, decode, encode_finite
 from onmcp.protocol.core_schemas import Node, is_applications, rewrite
 from onmcp.protocol.errors import InvalidArguments, describe
 from onmcp.protocol.finite import NotFinite
+from onmcp.protocol.records import is_mapped
 from onmcp.protocol.schema import check_schema
 from onmcp.protocol.values import ALWAYS_PLAIN
 
@@ -160,6 +161,9 @@ def _guarded(definitions: dict[str, Node], node: Node, config: Node) -> Node:
     elif kind == "timedelta":
         message = "Months and years have no fixed length; give the duration in days, such as P30D"
         return _looking_first(node, _admit_fixed_duration, _CALENDAR, message)
+    elif node.get("custom_init") and is_mapped(node["cls"]):  # the `__init__` of SQLModel's tables validates nothing
+        fields = core_schema.model_schema(_Fields, node["schema"], config=node.get("config"))
+        return dict(core_schema.no_info_after_validator_function(partial(_Fields.build, kind=node["cls"]), fields))
     elif node.get("custom_init"):  # its `__init__` uses the model's own validator, as SQLModel's does
         look = core_schema.no_info_wrap_validator_function(_refuse_changes, rewrite(node["schema"], _without_effects))
         return {"type": "chain", "steps": [look, node]}
@@ -206,6 +210,16 @@ def _admit_finite_json(text: Any) -> str | None:
     except (ValueError, TypeError) as error:
         return None if isinstance(error, NotFinite) else _ADMIT
     return _ADMIT
+
+
+class _Fields:
+    """Stands in for a model while its fields are validated."""
+
+    __pydantic_fields_set__: set[str]
+
+    def build(self, kind: type) -> Any:
+        """The model, to which its own `__init__` adds the defaults."""
+        return kind(**{name: getattr(self, name) for name in self.__pydantic_fields_set__ if hasattr(self, name)})
 
 
 class _Key:

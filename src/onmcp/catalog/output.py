@@ -2,32 +2,30 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from inspect import Signature
 from typing import Any, Union
 from weakref import WeakValueDictionary
 
 from pydantic import ConfigDict, PydanticUserError, ValidationError
-from pydantic_core import SchemaValidator, core_schema
 
+from onmcp.catalog.building import builder_of
 from onmcp.catalog.callables import Declaration
-from onmcp.catalog.conversion import validator_of
 from onmcp.catalog.pictures import picture_converter
 from onmcp.catalog.portable import output_schema
 from onmcp.catalog.return_types import can_be_listed, holds_record, item_types, return_type_of, unresolved
-from onmcp.catalog.undescribed import guard_undescribed, has_unknown_name
+from onmcp.catalog.undescribed import guard_undescribed
 from onmcp.dispatch.base import name_of
-from onmcp.protocol.codec import JSONObject, result_text, serialize
-from onmcp.protocol.core_schemas import Node, core_schema_of, nodes_in, rewrite
+from onmcp.protocol.codec import JSONObject, result_text
+from onmcp.protocol.core_schemas import core_schema_of, nodes_in
 from onmcp.protocol.errors import BadResult, describe
+from onmcp.protocol.explaining import explain
 from onmcp.protocol.foreign import cache_by_class
-from onmcp.protocol.records import excluded_fields
 from onmcp.protocol.values import (
     MISPLACED_PICTURE,
     as_sent,
-    gathers_every_record,
     plain,
-    record_behind,
+    refuse_iterators,
     second_pass,
     serializer_of,
 )
@@ -65,15 +63,13 @@ class OutputType:
     def serialize(self, value: Any) -> tuple[Any, str]:
         """A returned value as plain JSON values, and as their text. Raises BadResult if it does not fit."""
         try:
-            _refuse_dict_for_class(value, self._core)
             sent = self._dump(value)
         except (ValueError, TypeError):  # it is of another type, such as a dict or a row that stands for a model
-            token, other_token = second_pass.set({}), gathers_every_record.set(self._has_unknown_name)
+            token = second_pass.set(True)
             try:
-                sent = self._convert(serialize(value)[1])
+                sent = self._convert(value)
             finally:
                 second_pass.reset(token)
-                gathers_every_record.reset(other_token)
         return sent, result_text(sent)
 
     def filter_part(self, position: int, part: Any) -> Any:
@@ -85,21 +81,24 @@ class OutputType:
             self._part_types[key] = OutputType(Union[tuple(choices)])  # noqa: UP007 - the members are known only now
         return self._part_types[key].serialize(part)[0]
 
-    def _convert(self, text: str) -> Any:
-        """A record's JSON lacks its excluded fields and has been through its serializers, so the record stands in."""
-        has_records = bool(second_pass.get())
-        if has_records:
-            with suppress(ValueError, TypeError):  # a record may need converting itself
-                return self._dump(self._reusing_validator.validate_json(text, by_name=True))
+    def _convert(self, value: Any) -> Any:
         try:
-            instance = (self._restoring_validator if has_records else self._validator).validate_json(text, by_name=True)
+            if self._reads_iterators:
+                refuse_iterators(value, set())
+            built = self._build(value)
+            with suppress(ValueError, TypeError):  # an instance may need converting itself
+                return self._dump(built)
+            value = self._rebuild(value)
+            return self._dump_valid(value)
         except ValidationError as error:
             raise BadResult(f"The result does not fit its output schema: {describe(error)}") from error
-        return self._dump_valid(instance)
+        except (RecursionError, ValueError, TypeError) as error:
+            raise BadResult(explain(value, error)) from error
 
     @cached_property
-    def _has_unknown_name(self) -> bool:
-        return has_unknown_name(self._described)
+    def _reads_iterators(self) -> bool:
+        """Whether a dump may use one up without asking `plain`."""
+        return any("serialization" not in node for node in nodes_in(self._core, "any", "generator"))
 
     @cached_property
     def _core(self) -> Any:
@@ -115,53 +114,12 @@ class OutputType:
         return serializer_of(self._core, self._annotation)
 
     @cached_property
-    def _validator(self) -> SchemaValidator:
-        return validator_of(self._core)
+    def _build(self) -> Callable[[Any], Any]:
+        return builder_of(self._core)
 
     @cached_property
-    def _reusing_validator(self) -> SchemaValidator:
-        return validator_of(rewrite(self._core, _reusing_records))
-
-    @cached_property
-    def _restoring_validator(self) -> SchemaValidator:
-        return validator_of(rewrite(self._core, _restoring_excluded))
-
-
-def _refuse_dict_for_class(value: Any, node: Node) -> None:
-    """Raise TypeError if the value, or a list's first item, is a dict where a model or a dataclass is declared.
-
-    A dump would fail too, but only after it had written the whole value, and the repr of each part that does not fit.
-    """
-    if "serialization" in node:
-        return
-    if node["type"] in ("definitions", "nullable"):
-        _refuse_dict_for_class(value, node["schema"])
-    elif type(value) is list and value and node["type"] == "list" and "items_schema" in node:
-        _refuse_dict_for_class(value[0], node["items_schema"])
-    elif type(value) is dict and node["type"] in ("model", "dataclass"):
-        raise TypeError("A dict is not an instance of the declared class")
-
-
-def _reusing_records(node: Node, _: Node) -> Node:
-    """Takes an instance as it is. A discriminator, unlike a validator, leaves any other input as JSON."""
-    if node["type"] not in ("model", "dataclass"):
-        return node
-    find = partial(record_behind, node["cls"])
-    choices = {"build": node, "reuse": core_schema.no_info_plain_validator_function(find)}
-    return dict(core_schema.tagged_union_schema(choices, lambda sent: "build" if find(sent) is None else "reuse"))
-
-
-def _restoring_excluded(node: Node, _: Node) -> Node:
-    """Builds an instance again with the values of its excluded fields."""
-    if node["type"] not in ("model", "dataclass") or not (excluded := excluded_fields(node["cls"])):
-        return node
-
-    def restore(sent: Any) -> Any:
-        if (record := record_behind(node["cls"], sent)) is None or not isinstance(sent, dict):
-            return sent
-        return sent | {name: getattr(record, name) for name in excluded if hasattr(record, name)}
-
-    return dict(core_schema.no_info_before_validator_function(restore, node))
+    def _rebuild(self) -> Callable[[Any], Any]:
+        return builder_of(self._core, rebuilds=True)
 
 
 @cache_by_class

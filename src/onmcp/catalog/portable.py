@@ -152,6 +152,8 @@ def _loosened(node: JSONObject) -> JSONObject:
 
 def _reliable_formats(node: JSONObject) -> JSONObject:
     node = map_parts(node, _reliable_formats)
+    if node.get("format") == "password":  # a secret is sent as a mask of ten stars
+        node = _unbounded(node)
     if node.get("format") not in _RELIABLE_FORMATS:
         node.pop("format", None)
     return node

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic_core import PydanticCustomError, core_schema
 
-from onmcp.catalog.return_types import Unresolved, collection_behind, has_schema
+from onmcp.catalog.return_types import Unresolved, collection_behind, has_schema, holds_record
 from onmcp.protocol.core_schemas import Node, nodes_in, rewrite
 from onmcp.protocol.errors import BadResult
-from onmcp.protocol.values import DATA_CLASS, plain, record_behind
+from onmcp.protocol.values import DATA_CLASS, plain
 
 Write = Callable[[type, Any], Any]
 """Gives the plain values of an instance as if this class of it were declared."""
@@ -87,13 +87,14 @@ def _guarded(node: Node, declared: Any, write_as: Write, reach: _Reach = _Reach.
             raise ValueError(cause)
         return sent
 
-    def read(sent: Any) -> Any:
-        if (record := record_behind(object, sent)) is not None and class_of(record) is not None:
-            write(record)  # fails here, since a union that failed later would send it whole
-            return record
-        if _has_fields(sent) and not sends_others:
-            raise PydanticCustomError("undescribed", f"The fields to send are not known, since {cause}")
-        return sent
+    def read(value: Any) -> Any:
+        try:
+            write(value)  # fails here, since a union that failed later would send it whole
+        except (ValueError, BadResult) as error:
+            if isinstance(error, BadResult) and holds_record(type(value)):  # its class is known, and it does not fit
+                raise
+            raise PydanticCustomError("undescribed", f"The fields to send are not known, since {cause}") from None
+        return value
 
     serialization = node.get("serialization") or core_schema.plain_serializer_function_ser_schema(write)
     return dict(core_schema.no_info_plain_validator_function(read, serialization=serialization))

@@ -9,8 +9,9 @@ import pybase64
 from pydantic_core import from_json, to_json
 
 from onmcp.protocol.errors import BadResult, ParseError
+from onmcp.protocol.explaining import explain
 from onmcp.protocol.finite import NotFinite, check_finite
-from onmcp.protocol.values import explain, plain
+from onmcp.protocol.values import plain
 
 JSONObject = dict[str, Any]
 

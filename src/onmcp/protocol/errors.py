@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 
 class MCPError(Exception):
@@ -185,9 +186,15 @@ def describe(error: ValidationError) -> str:
     if error.error_count() > 1000:  # pydantic would build every one of them
         return f"{error.error_count()} faults, too many to list"
     faults = error.errors(include_url=False, include_input=False)
-    texts = (f"{'.'.join(filter(None, map(str, fault['loc'])))[:200]}: {fault['msg']}" for fault in faults)
+    texts = (f"{'.'.join(filter(None, map(str, fault['loc'])))[:200]}: {_message(fault)}" for fault in faults)
     distinct = [*dict.fromkeys(texts)]  # a union's choices may fail alike
     return "; ".join(text.removeprefix(": ") for text in distinct[:5])
+
+
+def _message(fault: ErrorDetails) -> str:
+    if fault["type"] == "get_attribute_error":  # pydantic adds the exception's text, which may hold secrets
+        return f"reading it raised {fault['ctx']['error'].partition(':')[0]}"
+    return fault["msg"]
 
 
 def no_such_method(name: str) -> MethodNotFound:

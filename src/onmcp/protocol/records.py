@@ -11,13 +11,25 @@ from onmcp.protocol.hints import evaluate_hint, namespace_of
 from onmcp.spelling import annotations_of
 
 
+class Unsendable(TypeError):
+    """A value that has no JSON. The text holds none of the application's data."""
+
+
+def attribute_of(record: Any, name: str, default: Any = None) -> Any:
+    """Raises Unsendable if reading it fails, as it does for a column whose session has closed."""
+    try:
+        return getattr(record, name, default)
+    except Exception as error:
+        raise Unsendable(f"reading {name} raised {type(error).__name__}") from error
+
+
 def parts_of(value: Any) -> Iterable[tuple[Any, Any]]:
     """Each with its key, position or field name."""
     if isinstance(value, Mapping):
         return value.items()
     if isinstance(value, list | tuple | Set):
         return enumerate(value)
-    return ((name, getattr(value, name, None)) for name in sent_fields(type(value)))
+    return ((name, attribute_of(value, name)) for name in sent_fields(type(value)))
 
 
 @cache_by_class
@@ -29,10 +41,28 @@ def sent_fields(kind: Any) -> list[str]:
     return [each.name for each in fields if not _is_excluded(kind, each)]
 
 
-def excluded_fields(kind: Any) -> set[str]:
-    """The names of a model's or a dataclass's other fields."""
-    every = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "__dataclass_fields__", {})
-    return set(every).difference(sent_fields(kind))
+def has_model_serializer(kind: type) -> bool:
+    """Whether a model or a pydantic dataclass writes itself with a function of its own."""
+    return bool(getattr(getattr(kind, "__pydantic_decorators__", None), "model_serializers", None))
+
+
+def has_sqlmodels_init(kind: Any) -> bool:
+    """Whether a model's `__init__` is SQLModel's, which adds nothing to its fields."""
+    return str(kind.__init__.__module__).startswith("sqlmodel.")
+
+
+@cache_by_class
+def is_mapped(kind: type) -> bool:
+    """Whether it is a table of SQLModel's or SQLAlchemy's, whose instances load a column when it is read."""
+    return hasattr(kind, "__mapper__")
+
+
+def loaded(record: Any) -> Any:
+    """The record, with every column that is sent in its `__dict__`, which a commit empties."""
+    if is_mapped(type(record)):
+        for name in sent_fields(type(record)):
+            attribute_of(record, name)
+    return record
 
 
 def _is_excluded(kind: Any, field: dataclasses.Field[Any]) -> bool:

@@ -1,6 +1,5 @@
 """An application's values as plain JSON values: dicts, lists, strings, numbers, booleans and None."""
 
-import dataclasses
 import re
 import sys
 from collections import UserString
@@ -16,12 +15,13 @@ from typing import Any, NoReturn
 from uuid import UUID
 
 import pybase64
+from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import SchemaSerializer, core_schema, to_json, to_jsonable_python
 
 from onmcp.protocol.core_schemas import Node, is_applications, rewrite
 from onmcp.protocol.finite import NotFinite, check_finite
 from onmcp.protocol.foreign import cache_by_class, class_names, picture_name
-from onmcp.protocol.records import parts_of, sent_fields
+from onmcp.protocol.records import Unsendable, has_model_serializer, is_mapped, loaded, parts_of, sent_fields
 
 MISPLACED_PICTURE = "a picture goes alone or in a list beside the data, and one is inside the data"
 
@@ -40,17 +40,8 @@ _DECIMALS_OF_UNIT = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
 _YEARS_AND_DAYS = re.compile(r"P(\d+)Y(?:(\d+)D)?")
 
 _model_depth = ContextVar("model_depth", default=0)
-second_pass = ContextVar[dict[tuple[type, str], Any] | None]("second_pass", default=None)
-"""Set it to convert a value that was walked before. An iterator in it is then refused, since it would look empty.
-
-It gathers the records that their plain values could not build again, by each of their classes and those values' repr.
-"""
-gathers_every_record = ContextVar("gathers_every_record", default=False)
-"""Whether `second_pass` gathers the other records too, for a declared type that knows classes only by their names."""
-
-
-class Unsendable(TypeError):
-    """A value that has no JSON. The text holds none of the application's data."""
+second_pass = ContextVar("second_pass", default=False)
+"""Set it to convert a value that was walked before. An iterator in it is then refused, since it would look empty."""
 
 
 def plain(value: Any) -> Any:
@@ -88,14 +79,14 @@ def _object(members: dict[Any, Any]) -> dict[str, Any]:
     return _record(copy.items())
 
 
-def _dataclass(names: list[str], is_whole: bool, record: Any) -> Any:
+def _dataclass(names: list[str], record: Any) -> Any:
     copy = {}
     try:
         for name in names:
             copy[name] = plain(getattr(record, name))
     except NotFinite as error:
         raise error.inside(name) from None
-    return copy if is_whole and not gathers_every_record.get() else _gathered(record, copy)
+    return copy
 
 
 def _float(number: float) -> float:
@@ -118,7 +109,7 @@ def _distinct(pairs: Collection[tuple[Any, Any]]) -> dict[str, Any]:
 
 def key_text(key: Any) -> str:
     """The name that a dict's key has in JSON. A record's is its JSON, since its `str` may show any of its fields."""
-    parts = _inside_model(key)  # lets NaN through, which is text as a name
+    parts = inside_model(key)  # lets NaN through, which is text as a name
     if type(parts) is int or (type(parts) is str and parts.isascii()):  # other text may hold a surrogate, to refuse
         return str(parts)
     if type(parts) is list:
@@ -149,8 +140,8 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
         return lambda member: plain(member.value)
     if hasattr(kind, "__pydantic_core_schema__") and hasattr(kind, "__pydantic_fields__"):
         return partial(_model, serializer_of(as_sent(kind.__pydantic_core_schema__), kind))
-    if dataclasses.is_dataclass(kind):
-        return _dataclass_converter(kind)
+    if hasattr(kind, "__dataclass_fields__"):
+        return partial(_dataclass, sent_fields(kind))
     if issubclass(kind, timedelta):
         return lambda duration: _in_days(to_jsonable_python(duration))
     if issubclass(kind, UserString):  # a sequence whose items are such sequences again
@@ -166,44 +157,40 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
     return _scalar
 
 
-def _dataclass_converter(kind: Any) -> Callable[[Any], Any]:
-    every = [each.name for each in dataclasses.fields(kind)]
-    sent = sent_fields(kind)
-    return partial(_dataclass, sent, sent == every)
-
-
-def _gathered(record: Any, copy: Any) -> Any:
-    if (records := second_pass.get()) is not None:
-        text = repr(copy)
-        records.update({(kind, text): record for kind in type(record).__mro__})
-    return copy
-
-
-def record_behind(kind: type, sent: Any) -> Any:
-    """The instance of this class that gave these plain values in the second pass, or None."""
-    return (second_pass.get() or {}).get((kind, repr(sent)))
-
-
 def _iterator(items: Iterator[Any]) -> list[Any]:
-    if second_pass.get() is not None:
-        _refuse_iterators(items, set())
+    if second_pass.get():
+        refuse_iterators(items, set())
     return _array(items)
 
 
-def _refuse_iterators(value: Any, seen: set[int]) -> None:
+def refuse_iterators(value: Any, seen: set[int]) -> None:
+    """Raise Unsendable if a value holds an iterator in a part that is sent."""
     if isinstance(value, Iterator):
         raise Unsendable("an iterator cannot be checked against the declared type; put list(...) around it")
     seen.add(id(value))  # a value may lead back to itself
     for _, part in parts_of(value):
         if type(part) not in _SCALARS and id(part) not in seen:
-            _refuse_iterators(part, seen)
+            refuse_iterators(part, seen)
 
 
 def _scalar(value: Any) -> Any:
     try:
-        return plain(to_jsonable_python(value, fallback=_refuse))
+        return plain(to_jsonable_python(value, fallback=_by_own_schema))
     except UnicodeDecodeError:
         raise Unsendable("it holds bytes that are not UTF-8; encode them, for example as base64") from None
+
+
+def _by_own_schema(value: Any) -> Any:
+    """pydantic writes some classes, such as `ZoneInfo`, only where they are declared."""
+    try:
+        return _adapter_of(type(value)).dump_python(value, mode="json", warnings="error")
+    except (ValueError, TypeError, PydanticUserError):
+        _refuse(value)
+
+
+@cache_by_class
+def _adapter_of(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def _in_days(written: Any) -> Any:
@@ -232,23 +219,44 @@ def serializer_of(schema: Any, model: Any = None, *, exact: bool = False) -> Cal
     """
     settings = getattr(model, "model_config", {})
     config: Any = {key: settings[key] for key in _FORMAT_SETTINGS if key in settings}
+    schema = rewrite(schema, partial(_checking_record, exact))
     serializer = SchemaSerializer(schema, config | {"ser_json_inf_nan": "constants"}, _use_prebuilt=False)
     dump, warnings = serializer.to_python, "error" if exact else False
-    return lambda value: dump(value, mode="json", by_alias=True, fallback=_inside_model, warnings=warnings)  # type: ignore[arg-type]
+    return lambda value: dump(value, mode="json", by_alias=True, fallback=inside_model, warnings=warnings)  # type: ignore[arg-type]
+
+
+def _checking_record(exact: bool, node: Node, _: Node) -> Node:
+    """pydantic writes whatever is in a value's `__dict__`, even if the value is of another class, or not yet loaded."""
+    if node["type"] not in ("model", "dataclass"):
+        return node
+    kind = node.get("generic_origin") or node["cls"]
+    if "serialization" in node and not has_model_serializer(kind):  # that of an annotation, which may take any value
+        return node
+    whole = None if is_mapped(node["cls"]) else node["cls"]
+
+    def checked(value: Any) -> Any:
+        if type(value) is whole:
+            return value
+        if isinstance(value, kind):
+            return loaded(value)
+        if exact:
+            raise TypeError(f"The value is no {kind.__name__}")
+        return value
+
+    serializer = core_schema.plain_serializer_function_ser_schema(checked, return_schema=node)
+    return dict(core_schema.any_schema(serialization=serializer))
 
 
 def _model(dump: Callable[[Any], Any], model: Any) -> Any:
-    if second_pass.get() is None:
-        copy = dump(model)
-    else:
-        _refuse_iterators(model, set())  # pydantic reads a model's iterators itself
-        copy = _gathered(model, dump(model))
+    if second_pass.get():
+        refuse_iterators(model, set())  # pydantic reads a model's iterators itself
+    copy = dump(model)
     if not _model_depth.get():
         check_finite(copy)
     return copy
 
 
-def _inside_model(value: Any) -> Any:
+def inside_model(value: Any) -> Any:
     """`plain` for pydantic to call. Each such call takes C stack, which a cycle would exhaust before Python notices."""
     if type(value) in ALWAYS_PLAIN or type(value) is float:
         return value
@@ -332,7 +340,7 @@ def _with_every_key(members: Any, serialize: Callable[[Any], Any]) -> Any:
     return sent
 
 
-_UNTYPED_SERIALIZER = core_schema.plain_serializer_function_ser_schema(_inside_model)
+_UNTYPED_SERIALIZER = core_schema.plain_serializer_function_ser_schema(inside_model)
 _MAPPING_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(_with_every_key)
 _DURATION_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(
     lambda duration, serialize: _in_days(serialize(duration))
@@ -346,9 +354,34 @@ _OPTIONAL_DATETIME_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(
 # numpy, pandas and database rows
 
 
-def _row(names: Iterable[Any], cells: Iterable[Any]) -> dict[str, Any]:
-    texts = (pybase64.b64encode_as_string(cell) if isinstance(cell, bytes | memoryview) else cell for cell in cells)
-    return _record(list(zip(names, texts, strict=True)))
+@cache_by_class
+def is_data_class(kind: type) -> bool:
+    """Whether it is a class of numpy, pandas or a database that has a JSON form of its own here."""
+    return not _DATA_CONVERTERS.keys().isdisjoint(class_names(kind, _DATA_PACKAGES))
+
+
+def is_row(kind: type) -> bool:
+    """Whether it is a database's row."""
+    return _converter(kind) is _row
+
+
+def row_cells(row: Any) -> list[Any]:
+    """A row's values as they are, but for bytes, which are in base64."""
+    cells = row.values() if isinstance(row, Mapping) else row
+    return [pybase64.b64encode_as_string(cell) if isinstance(cell, bytes | memoryview) else cell for cell in cells]
+
+
+def row_members(row: Any) -> dict[str, Any]:
+    """The `row_cells` by their columns' names. SQLAlchemy's `_fields` is public, as a named tuple's is."""
+    return _named(row._fields if hasattr(row, "_fields") else row.keys(), row)
+
+
+def _named(names: Iterable[Any], row: Any) -> dict[str, Any]:
+    return _distinct(list(zip(names, row_cells(row), strict=True)))
+
+
+def _row(row: Any) -> dict[str, Any]:
+    return _object(row_members(row))
 
 
 def _numpy_array(array: Any) -> Any:
@@ -414,13 +447,11 @@ def _frame(frame: Any) -> list[dict[str, Any]]:
 
 
 _DATA_CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    # SQLAlchemy's row can be told from sqlite3's by `_fields`, which is public as a named tuple's is
-    "Row": lambda row: _row(row._fields if hasattr(row, "_fields") else row.keys(), row),
-    "RowMapping": lambda row: _row(row.keys(), row.values()),
+    **dict.fromkeys(("Row", "RowMapping"), _row),
     "ndarray": _numpy_array,
     "datetime64": lambda moment: str(moment) if moment == moment else None,
     "timedelta64": _numpy_duration,
-    "void": lambda record: _row(record.dtype.names, record) if record.dtype.names else _refuse(record),
+    "void": lambda record: _object(_named(record.dtype.names, record)) if record.dtype.names else _refuse(record),
     "floating": lambda number: _float(float(number)),
     "clongdouble": _refuse,
     "generic": lambda scalar: plain(scalar.item()),
@@ -432,34 +463,3 @@ _DATA_CONVERTERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("Timestamp", "Timedelta"), _pandas_time),
     **dict.fromkeys(("Period", "Interval", "dtype", "ExtensionDtype"), str),
 }
-
-
-# Errors
-
-
-def explain(value: Any, error: Exception) -> str:
-    """Why `plain` raised `error` for this value, and at which place in it."""
-    if isinstance(error, NotFinite):
-        return f"JSON has no NaN or infinity, found at {'.'.join(['result', *error.path])}"
-    return f"The result cannot be written as JSON: {_cause(value, error)}"
-
-
-def _cause(value: Any, error: Exception) -> str:
-    path, visited = "result", {id(value)}
-    while failure := next(_failing_parts(value), None):
-        key, value, error = failure
-        path = f"{path}.{key}"
-        if id(value) in visited or len(visited) > 50:
-            return f"Circular reference or too deep a nesting at {path[:200]}"
-        visited.add(id(value))
-    if isinstance(error, Unsendable):
-        return f"{error}, at {path[:200]}"
-    return f"a value of the type {type(value).__name__} failed at {path[:200]}; the server's log has the cause"
-
-
-def _failing_parts(value: Any) -> Iterator[tuple[Any, Any, Exception]]:
-    for key, part in parts_of(value):
-        try:
-            _inside_model(part)  # lets NaN through, since another fault is being looked for
-        except (RecursionError, ValueError, TypeError) as error:
-            yield key, part, error
