@@ -541,3 +541,14 @@ def test_any_argument_leaves_the_question_short_and_printable(modern, deleted, a
         assert (shown[:7], shown[-1]) == ("Delete ", "?")
 
     check()
+
+
+@pytest.mark.parametrize(("numbers", "result"), [([1, 2, 2], "Saved 2"), ([1, 2, 3], "The question changed each time")])
+def test_a_text_that_changes_is_asked_once_more_and_no_more(server, client, numbers, result):
+    @server.tool(confirm="Save {number}?")
+    def save(number: int = Field(default_factory=iter(numbers).__next__)):
+        return f"Saved {number}"
+
+    reply, questions = converse(client, [YES, YES], name="save")
+    assert [each["params"]["message"] for each in questions] == ["Save 1?", "Save 2?"]
+    assert reply["result"]["content"][0]["text"].startswith(result)

@@ -28,6 +28,8 @@ from onmcp.protocol.results import ToolResult
 ToolCall = Call[CallParams, ToolResult]
 Present = Callable[[Confirmation], Awaitable[None]]
 
+_MAX_TEXTS = 2  # of one call: the application's state may well change once while the user reads
+
 
 class Confirming:
     """One server's confirmations."""
@@ -45,12 +47,14 @@ class Confirming:
         async def confirm() -> None:
             text, details = wording.fill(call.params.arguments)
             sent = call.request.raw["params"]
-            key = f"confirm-{digest([sent['name'], sent.get('arguments') or {}, text])}"
+            subject = f"confirm-{digest([sent['name'], sent.get('arguments') or {}])}"
+            key = subject + digest(text)
             present = self._presenter(call)
             keys.append(key := key if present is None else f"{key}-{identity(self._server)}")
             keys.append(record_tool(call, key))
             questionnaire = call.draft.questions()
             questionnaire.make_single_use(key)
+            _refuse_changing_text(subject, questionnaire.single_use)
             if present is None:
                 _ask_client(call, key, text)
             elif (yes := questionnaire.answers.get(key)) is None or yes.result < time.time():
@@ -115,6 +119,15 @@ class Confirming:
         finally:
             with self._lock:
                 self._waiting -= 1
+
+
+def _refuse_changing_text(subject: str, keys: set[str]) -> None:
+    """A yes is to one text. Each round validates the arguments anew, so a default of the time would ask for ever."""
+    if len({key.removeprefix(subject).partition("-")[0] for key in keys if key.startswith(subject)}) > _MAX_TEXTS:
+        raise ToolError(
+            "The question changed each time that it was confirmed, so the tool did not run. It shows a value that the "
+            "server makes anew, such as a default of the time or a random id. Give that value in the arguments"
+        )
 
 
 @contextmanager

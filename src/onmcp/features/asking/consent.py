@@ -18,7 +18,7 @@ from onmcp.engine.questionnaire import Answer, digest
 from onmcp.features.confirmation import declined
 from onmcp.protocol.errors import ToolError
 
-_CLIENTS_KEY = re.compile(r"confirm-[0-9a-f]{32}")
+_CLIENTS_KEY = re.compile(r"confirm-[0-9a-f]{64}")
 _RECORD = "-tool"  # follows the confirmation's key
 
 _tokens = WeakKeyDictionary[object, str]()
