@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 import sys
 import tempfile
 import time
@@ -14,13 +15,18 @@ _STALE_SECONDS = 10
 _POLL_SECONDS = 0.02
 
 
-def replace_file(path: Path, data: bytes, like: Path | None = None) -> None:
-    """Readers see the old bytes or the new. It has the owner and permissions of `like`, or else is private."""
+def replace_file(path: Path, data: bytes, like: Path | None = None, *, has_secrets: bool = False) -> None:
+    """Readers see the old bytes or the new. It has the owner and permissions of `like`, or else is private.
+
+    With `has_secrets`, it keeps only the owner's part of that mode.
+    """
     descriptor, temporary = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
             if like is not None:
                 _copy_permissions(like, temporary)
+            if has_secrets:
+                os.chmod(temporary, os.stat(temporary).st_mode & stat.S_IRWXU)
             file.write(data)
             file.flush()
             os.fsync(descriptor)

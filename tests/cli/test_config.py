@@ -126,3 +126,11 @@ def test_any_name_gives_one_plain_key(client, name):
 def test_mistakes_are_named(client, settings, cause):
     with pytest.raises((ValueError, TypeError, OSError), match=cause):
         client_config(client, "shop", **settings)
+
+
+def test_a_pattern_or_a_name_is_not_taken_for_a_path(tmp_path, monkeypatch):
+    (tmp_path / "drafts").mkdir()
+    monkeypatch.chdir(tmp_path)
+    options = ["--exclude", "drafts/", "--include", "drafts", "--app", "drafts"]
+    text = client_config("vscode", "notes", command=[sys.executable, "serve", ".", *options])
+    assert json.loads(text)["servers"]["notes"]["args"] == ["serve", str(tmp_path), *options]

@@ -319,7 +319,17 @@ def test_a_link_and_permissions_stay(home):
     (link := home / ".claude.json").symlink_to(real.name)
     assert install("claude-code", "s", app="a") == link
     assert link.is_symlink() and "app:a" in real.read_text()
-    assert real.stat().st_mode & 0o777 == backup_of(link).stat().st_mode & 0o777 == 0o640
+    assert (real.stat().st_mode & 0o777, backup_of(link).stat().st_mode & 0o777) == (0o640, 0o600)
+
+
+@windows_lacks("file modes")
+@pytest.mark.parametrize("client", CLIENTS)
+def test_no_other_user_can_read_an_installed_key(client):
+    (path := settings_of(client, "")).chmod(0o644)
+    install(client, "s", url=URL, headers={"Authorization": "Bearer sesame"})
+    uninstall(client, "s")
+    assert "sesame" in backup_of(path).read_text()
+    assert path.stat().st_mode & 0o777 == backup_of(path).stat().st_mode & 0o777 == 0o600
 
 
 @windows_only

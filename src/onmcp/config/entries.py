@@ -15,6 +15,8 @@ from onmcp.protocol.mirrors import HEADER_NAME
 
 Command = Sequence[str | os.PathLike[str]]
 
+_TAKE_NO_PATH = ("-m", "--include", "--exclude", "--name", "--app", "--transport", "--encoding", "--host")
+
 
 def client_config(
     client: str,
@@ -136,8 +138,8 @@ def _absolute(command: Command) -> list[str]:
 
 
 def _absolute_argument(previous: str, word: str) -> str:
-    """In `python -m shop` and `uv run shop`, the word is no path, though a project often has a folder of that name."""
+    """In `python -m shop`, `uv run shop` and `--exclude shop`, the word is no path, even if a folder has that name."""
     is_script = previous == "run" and re.fullmatch(r"[\w-]+", word)
-    names_no_file = previous == "-m" or is_script or word in ("run", "serve", "bridge")
+    names_no_file = previous in _TAKE_NO_PATH or is_script or word in ("run", "serve", "bridge")
     path = re.sub(r"(?i)(\.pyw?):[\w.]+$", r"\1", word)
     return os.path.abspath(path) + word[len(path) :] if os.path.exists(path) and not names_no_file else word

@@ -116,12 +116,12 @@ def _update(path: Path, assistant: Assistant, key: str, entry: Entry | None, che
             text = _edited((old or b"").decode(), assistant, key, entry, check)
         if text is None:
             return False
-        new = text.encode()
+        new, has_secrets = text.encode(), bool(entry and entry.keys() & {"env", assistant.headers_field})
         if old is not None:
             if not (os.access(real, os.W_OK) and real.stat().st_mode & 0o222):  # root has access to any file
                 raise PermissionError(errno.EACCES, "The file is read-only", str(path))
-            replace_file(path.with_name(path.name + BACKUP_SUFFIX), old, like=real)
-        replace_file(real, new, like=None if old is None else real)
+            replace_file(path.with_name(path.name + BACKUP_SUFFIX), old, like=real, has_secrets=True)
+        replace_file(real, new, like=None if old is None else real, has_secrets=has_secrets)
     return True
 
 
