@@ -499,3 +499,12 @@ def test_a_listing_of_skills_does_not_depend_on_other_sources(server, client, fo
         finally:
             release.set()
     assert page["skills"] and "onmcp/omitted" not in page.get("_meta", {})
+
+
+@needs_links
+def test_a_link_to_a_skill_is_logged(server, client, folder, caplog):
+    skill(folder.parent / "elsewhere", "linked")
+    (folder / "linked").symlink_to(folder.parent / "elsewhere/linked", target_is_directory=True)
+    server.resources.add_skills(folder)
+    assert listed(client) == ["refunds"]
+    assert "linked is not served, since it is a link" in caplog.text

@@ -415,3 +415,27 @@ def test_no_descriptor_stays_open(server, pub):
     folder.read({"path": "a/b/1"})
     targets = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")]
     assert not [target for target in targets if target.startswith(str(pub))]
+
+
+PEM = "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n-----END OPENSSH PRIVATE KEY-----\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PEM,
+        f"\n{PEM}".encode("utf-16"),
+        f"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n{PEM}",
+        "-----BEGIN PGP PRIVATE KEY BLOCK-----\n",
+        "PuTTY-User-Key-File-3: ssh-ed25519\n",
+        '{\n  "type": "service_account",\n  "private_key": "-----BEGIN PRIVATE KEY-----\\nAAAA"\n}',
+    ],
+    ids=range(6),
+)
+def test_a_key_under_any_name_is_read_only_if_include_names_it(server, client, pub, content):
+    write(pub, {"github": content, "manual.md": "A key starts with -----BEGIN PRIVATE KEY-----."})
+    server.resources.add_folder(pub, uri="all://")
+    server.resources.add_folder(pub, uri="named://", include=["*", "github"])
+    assert "is a private key" in client.error("resources/read", uri="all://github")["message"]
+    assert "starts with" in client.read("all://manual.md")["text"]
+    assert client.read("named://github")["text"] == (content if isinstance(content, str) else content.decode("utf-16"))

@@ -111,3 +111,26 @@ def test_many_wildcards_do_not_stall_a_listing(server, pub):
     path = "a/" * 20 + "a" * 60
     write(pub, {".gitignore": f"b{'*a' * 30}\nb/{'**/a/' * 15}*\n{'[[:' * 100_000}", path: ""})
     assert names_of(server.resources.add_folder(pub)) == [path]
+
+
+@pytest.mark.parametrize("served", ["", "main", "tree", "tree/docs", "apart"])
+def test_the_exclude_file_of_any_kind_of_repository_applies(server, pub, tmp_path, served):
+    need(shutil.which("git"), "git is not installed")
+
+    def git(*arguments):
+        subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *arguments], cwd=pub, check=True)
+
+    git("init", "-q", "main")
+    git("-C", "main", "commit", "-q", "--allow-empty", "-m", "Begin")
+    git("-C", "main", "worktree", "add", "-q", "../tree")
+    git("init", "-q", "--separate-git-dir", str(tmp_path / "store"), "apart")
+    write(tmp_path, {"store/info/exclude": "secret"})
+    write(pub, {"main/.git/info/exclude": "secret"})
+    write(pub, {f"{place}/docs/{name}": "" for place in ("main", "tree", "apart") for name in ("secret", "open")})
+    assert {name.rpartition("/")[2] for name in names_of(server.resources.add_folder(pub / served))} == {"open"}
+
+
+def test_a_repository_inside_the_folder_excludes_only_its_own_files(server, pub):
+    write(pub, {"a/.git": "gitdir: ../.modules/a\r\n", ".modules/a/info/exclude": "/x\ny", "a/.gitignore": "!y"})
+    write(pub, {"a/x": "", "a/y": "", "a/in/x": "", "b/.git": "gitdir: nowhere", "b/x": "", "x": ""})
+    assert names_of(server.resources.add_folder(pub)) == ["a/in/x", "a/y", "b/x", "x"]

@@ -662,3 +662,12 @@ def test_a_table_is_paged_whatever_class_of_row_the_driver_gives(server, client,
     server.resources.add_table(db.engine, "t", uri="t://{id}")
     assert listed(client) == ["t://0", "t://1", "t://2"]
     db.engine.dispose()
+
+
+def test_a_name_in_another_case_and_an_async_driver_are_named_as_causes(server, tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "crm.db")) as connection:
+        connection.execute("create table Customers (id integer primary key)")
+    with pytest.raises(ValueError, match="no table or view 'customers'; it has Customers"):
+        server.resources.add_table(f"sqlite:///{path}", "customers")
+    with pytest.raises(ValueError, match="not async, and not aiosqlite"):
+        server.resources.add_table(f"sqlite+aiosqlite:///{path}", "Customers")

@@ -27,7 +27,7 @@ class Database:
     """Runs queries on the application's engine, or on one of its own that is made from a URL.
 
     Raises:
-        ValueError: `database` is not a URL, or names an in-memory database that other threads cannot see.
+        ValueError: `database` is not a URL, has an async driver, or is in memory, where other threads cannot see it.
         FileNotFoundError: It names a SQLite file that does not exist.
     """
 
@@ -43,6 +43,8 @@ class Database:
                 _sqlite_file(engine.url)
         else:
             engine = _open(database)
+        if engine.dialect.is_async:
+            raise ValueError(f"Tables are read on threads, so give a driver that is not async, and not {engine.driver}")
         self.engine = engine
         self._options: dict[str, Any] = {"stream_results": False, "yield_per": None}  # or a row goes before our fetch
         if engine.name == "postgresql":

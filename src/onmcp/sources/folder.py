@@ -152,7 +152,12 @@ class Folder(Source):
                 raise
             raise ResourceNotFound("The server has no permission to read this file") from None
         with file:
-            return self._contents(directory.public_path(name), type_of(name), self._load(file))
+            contents = self._contents(path := directory.public_path(name), type_of(name), self._load(file))
+        if isinstance(contents, TextContents) and self._tree.selection.withholds(path, contents.text):
+            raise ResourceNotFound(
+                "The file is a private key, so it is not shared unless the folder's include names it"
+            )
+        return contents
 
     def _load(self, file: BinaryIO) -> bytes:
         size, limit, data = os.fstat(file.fileno()).st_size, self.max_bytes, b""

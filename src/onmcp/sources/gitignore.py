@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 import time
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from unicodedata import normalize
 import webencodings
 
 from onmcp.dispatch.base import log
-from onmcp.sources.files import OPEN_FLAGS, stamp_of, trusted_until
+from onmcp.sources.files import OPEN_FLAGS, raise_unless_absent, stamp_of, trusted_until
 from onmcp.sources.patterns import PatternList
 
 GITIGNORE = ".gitignore"
@@ -44,15 +45,16 @@ class IgnoreFile:
     """A file of patterns that may come, change and go. `path` is where it is."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
         self._cached: tuple[tuple[int, ...], float, PatternList] | None = None
 
     def patterns(self, directory: int | None = None) -> PatternList | None:
         """What the file says now, or None without one. `directory` is the descriptor of its directory, if open."""
-        name = self._path if directory is None else GITIGNORE
+        name = self.path if directory is None else GITIGNORE
         try:
             status = os.stat(name, dir_fd=directory, follow_symlinks=False)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+        except OSError as error:
+            raise_unless_absent(error)
             return None
         if not stat.S_ISREG(status.st_mode):  # git follows no link here either
             return None
@@ -65,7 +67,7 @@ class IgnoreFile:
             return None
         except (PermissionError, ValueError) as error:
             if not cached or cached[0] != stamp:
-                log.warning("Cannot read %s, so nothing that it governs is shared: %s", self._path, error)
+                log.warning("Cannot read %s, so nothing that it governs is shared: %s", self.path, error)
             patterns = _parse(b"*")
         self._cached = stamp, trusted_until(status, now), patterns
         return patterns
@@ -79,10 +81,10 @@ class Repository:
         top = next((each for each in (path, *path.parents) if os.path.exists(each / ".git")), None)
         self._names = () if top is None else path.relative_to(top).parts
         self._files: list[tuple[IgnoreFile, int]] = []  # each with its depth in the repository, innermost first
-        if top is not None:
+        if top is not None and self._names:
             for depth in reversed(range(len(self._names))):
                 self._files.append((IgnoreFile(str(top.joinpath(*self._names[:depth], GITIGNORE))), depth))
-            self._files.append((IgnoreFile(str(top / ".git/info/exclude")), 0))
+            self._files.append((IgnoreFile(exclude_file_of(str(top))), 0))
 
     def rules(self) -> Rules:
         """The rules as they are now. None apply to a folder that is ignored as a whole, since it was asked for."""
@@ -95,6 +97,22 @@ class Repository:
         if any(is_ignored(rules_inside(depth), name, True) for depth, name in enumerate(self._names)):
             return ()
         return rules_inside(len(self._names))
+
+
+def exclude_file_of(top: str) -> str:
+    """The path of `info/exclude`, for a directory that has a `.git`. In a worktree or a submodule, that is a file."""
+    git = os.path.join(top, ".git")
+    if (own := _path_in(git)).startswith("gitdir: "):
+        git = os.path.join(top, own.removeprefix("gitdir: "))
+    return os.path.join(git, _path_in(os.path.join(git, "commondir")), "info", "exclude")
+
+
+def _path_in(file: str) -> str:
+    """The one line of a file by which git points elsewhere. Empty if there is none."""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(file) and b"\0" not in (line := _read(os.path.realpath(file), None)):
+            return os.fsdecode(line.rstrip(b"\r\n"))
+    return ""
 
 
 def _read(name: str, directory: int | None) -> bytes:

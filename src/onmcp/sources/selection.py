@@ -19,6 +19,14 @@ _KEY_FILES = """
     deploy_key private_key privatekey privkey private*.asc secret*.asc *key.der *.key.txt *.pem.txt !*.pub
 """
 _KEYS = PatternList(map(Pattern.parse, _KEY_FILES.split()), ignore_case=False)
+_PEM_KEY = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY"
+_KEY_FORMATS = (
+    f"(?=-----BEGIN |Bag Attributes).*?{_PEM_KEY}",  # also after a certificate
+    rf'\{{.*?"private_key": ?"{_PEM_KEY}',  # a service account's JSON
+    "PuTTY-User-Key-File-",
+)
+_IS_KEY_TEXT = re.compile(rf"\s*+(?:{'|'.join(_KEY_FORMATS)})", re.DOTALL).match
+_KEY_CHARACTERS = 1 << 16
 _BACKUP_SUFFIXES = re.compile(r"(?:\.(?:bak|backup|old|orig|save|[0-9][0-9_-]*|~[0-9]+~)|~)+\Z")
 
 
@@ -34,7 +42,7 @@ class Selection:
     ) -> None:
         included = [] if include is None else _lines(include, folder)
         self._include = None if include is None else _compile(included)
-        self._named_keys = _compile(line for line in included if _is_key(line.rpartition("/")[2]))
+        self._named_keys = _compile(line for line in included if _names_key(line.rpartition("/")[2]))
         excluded = [] if exclude is None else _lines(exclude, folder)
         if excluded and all(line.startswith("!") for line in excluded):
             raise ValueError(
@@ -60,6 +68,11 @@ class Selection:
             return False
         return self._include is None or _is_included(self._include, path)
 
+    def withholds(self, path: str, text: str) -> bool:
+        """Whether a shared file turns out to be a private key, which `include` does not name."""
+        is_key = _IS_KEY_TEXT(text, 0, _KEY_CHARACTERS)
+        return bool(is_key) and not self._named_keys.match(normalize("NFC", path).lower(), False)
+
     def hides(self, status: os.stat_result) -> bool:
         """Whether a file is left out because Windows marks it as hidden."""
         if sys.platform == "win32":
@@ -70,6 +83,11 @@ class Selection:
 def _is_key(name: str) -> bool:
     """Whether a name, or a pattern such as `*.pem`, is a usual one for a private key, a key store or a copy of one."""
     return bool(_KEYS.match(_BACKUP_SUFFIXES.sub("", name), False))
+
+
+def _names_key(name: str) -> bool:
+    """Whether the last part of a pattern shows that the user means a key: it is one for keys, or one file's name."""
+    return _is_key(name) or not re.search(r"[*?[]", name)
 
 
 def _is_included(include: PatternList, path: str) -> bool:

@@ -82,6 +82,7 @@ class SkillFolder(Folder):
         if watch:
             for _ in self.skills():  # names the broken ones at the start
                 pass
+            self._log_links()
 
     def skills(self, after: str | None = None) -> Iterator[Skill]:
         """Yield the sound skills that follow the key `after`. A broken one is logged, once."""
@@ -146,6 +147,12 @@ class SkillFolder(Folder):
     def skill_around(self, path: str) -> Skill | None:
         """The outermost sound skill that a path is in."""
         return next(filter(None, (self.skill_at(prefix + SKILL_FILE) for prefix in _prefixes(path))), None)
+
+    def _log_links(self) -> None:
+        for directory, names in self._tree.walk():
+            for path in (self._tree.path_of(directory.prefix + name) for name in names):
+                if _is_skill(path):  # a link counts as a file
+                    log.warning("The skill %s is not served, since it is a link; add the folder that it leads to", path)
 
     def _leads_to_skill(self, parent: Directory, name: str) -> bool:
         with suppress_absence(), parent.enter(name) as child:

@@ -264,10 +264,10 @@ def _describe(engine: sql.Engine, table: str, schema: str | None) -> tuple[JSONO
     inspector = sql.inspect(engine)
     try:
         kinds = {str(column["name"]): column["type"] for column in inspector.get_columns(table, schema)}
+        return kinds, inspector.get_pk_constraint(table, schema)["constrained_columns"]
     except NoSuchTableError:
         known = ", ".join([*inspector.get_table_names(schema), *inspector.get_view_names(schema)][:50])
         raise ValueError(f"The database has no table or view {table!r}; it has {known or 'none'}") from None
-    return kinds, inspector.get_pk_constraint(table, schema)["constrained_columns"]
 
 
 def _default_uri(table: str, keys: list[str]) -> str:

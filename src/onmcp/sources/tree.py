@@ -16,7 +16,8 @@ from typing import BinaryIO, NamedTuple
 from unicodedata import normalize
 
 from onmcp.sources.files import OPEN_FLAGS, raise_unless_absent, stamp_of, suppress_absence, trusted_until
-from onmcp.sources.gitignore import GITIGNORE, IgnoreFile, Rule, Rules
+from onmcp.sources.gitignore import GITIGNORE, IgnoreFile, Rule, Rules, exclude_file_of
+from onmcp.sources.patterns import PatternList
 from onmcp.sources.selection import Selection
 
 MAX_DEPTH = 100
@@ -55,6 +56,7 @@ class Index:
 
     scan = Scan([], [], {}, {})
     ignore_file: IgnoreFile | None = None
+    exclude_file: IgnoreFile | None = None
 
 
 class Directory:
@@ -73,8 +75,8 @@ class Directory:
         self._base = tree.path_of(prefix) if descriptor is None else ""
         if tree.selection.repository is not None:
             file = index.ignore_file = index.ignore_file or IgnoreFile(tree.path_of(prefix + GITIGNORE))
-            if patterns := file.patterns(descriptor):
-                self.rules = (Rule(patterns, length_to_drop=len(normalize("NFC", prefix))), *outer_rules)
+            for patterns in filter(None, (self._excluded_by_repository(), file.patterns(descriptor))):
+                self.rules = (Rule(patterns, length_to_drop=len(normalize("NFC", prefix))), *self.rules)
 
     def scan(self) -> Scan:
         """The names as they are now, from the index if neither the directory nor its rules have changed."""
@@ -180,6 +182,14 @@ class Directory:
         for name in map(scan.directories.__getitem__, range(start, len(scan.directories))):
             with suppress_absence(), self.enter(name) as child:
                 yield from child.walk(after[1:] if after and name == after[0] else ())
+
+    def _excluded_by_repository(self) -> PatternList | None:
+        """What `info/exclude` says, if this is the top of a repository."""
+        if not os.access(f"{self._base}.git", os.F_OK, dir_fd=self._descriptor):
+            return None
+        path, file = exclude_file_of(self._tree.path_of(self.prefix)), self.index.exclude_file
+        file = self.index.exclude_file = file if file is not None and file.path == path else IgnoreFile(path)
+        return file.patterns()
 
     def _selects(self, name: str, is_directory: bool) -> bool:
         if is_directory and self.prefix.count("/") >= MAX_DEPTH:
