@@ -9,6 +9,7 @@ from onmcp.catalog.entry import unknown_keyword
 from onmcp.catalog.marked import Kind, Mark, function_of, inherited_marks, mark_for, own_marks, put_mark
 from onmcp.catalog.prompts import PromptFields
 from onmcp.catalog.resource_templates import ReaderFields
+from onmcp.catalog.return_types import attribute_type
 from onmcp.catalog.signals import ChangeSignal, as_list
 from onmcp.catalog.tools import ToolFields
 from onmcp.spelling import no_such_member
@@ -142,7 +143,9 @@ def add_marked(module: Any, obj: object, marks: Marks) -> None:
 
 def _bound(obj: object, name: str, mark: Mark) -> Callable[..., Any]:
     """A method, or else a reader of the property or attribute. No property is read here, on the wrong thread."""
-    declared: Any = inspect.getattr_static(obj, name, None)
+    declared: Any = inspect.getattr_static(type(obj), name, None)
+    if not isinstance(declared, cached_property):  # once it has been read, its value hides it
+        declared = inspect.getattr_static(obj, name, None)
     has_getter = hasattr(type(declared), "fget")  # as has PySide's `Property`, which is no descriptor
     is_property = has_getter or inspect.isdatadescriptor(declared) or isinstance(declared, cached_property)
     if not is_property:
@@ -163,4 +166,6 @@ def _bound(obj: object, name: str, mark: Mark) -> Callable[..., Any]:
     getter = declared.fget if has_getter else function_of(declared)
     if is_property and inspect.isfunction(inspect.unwrap(getter)):
         read.__wrapped__ = partial(getter, obj)  # type: ignore[attr-defined]  # for its return annotation
+    elif not is_property or inspect.ismemberdescriptor(declared):
+        read.__annotations__ = {"return": attribute_type(type(obj), name)}
     return read

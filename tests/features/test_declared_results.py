@@ -98,6 +98,36 @@ def test_sources_and_published_properties_are_filtered_too(server, client):
     assert [json.loads(read(client, f"x://{each}")["text"]) for each in ("users/1", "boss", "staff")] == [[PUBLIC]] * 3
 
 
+@dataclass(slots=True)
+class Shift:
+    boss: "PublicUser | None"
+
+
+class Desk(BaseModel):
+    boss: PublicUser
+
+
+class Floor:
+    boss: "typing.ClassVar[PublicUser]" = ADA
+
+
+class Branch:
+    def __init__(self):
+        assert self.boss is ADA
+
+    @cached_property
+    def boss(self) -> PublicUser:
+        return ADA
+
+
+@pytest.mark.parametrize(
+    "owner", [Shift(ADA), Desk(boss=ADA), Floor(), type("Top", (Floor,), {})(), Branch()], ids=range(5)
+)
+def test_a_published_attribute_is_filtered_by_its_annotation(server, client, owner):
+    server.publish(owner, resources={"x://boss": "boss"})
+    assert json.loads(read(client, "x://boss")["text"]) == PUBLIC
+
+
 def test_text_bytes_and_none_keep_their_meaning(server, client):
     for name, value in {"text": "Ada", "bytes": b"Ada", "none": None}.items():
         server.resource(f"x://{name}")(returning(PublicUser | str | bytes | None, value))

@@ -4,7 +4,7 @@ import typing
 from collections.abc import Awaitable, Collection, Coroutine, Iterable, MutableSequence, Sequence
 from functools import partial
 from types import GenericAlias, SimpleNamespace, UnionType
-from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Final, ForwardRef, NewType, Union, get_args, get_origin, get_type_hints
 
 from pydantic import GetCoreSchemaHandler, PydanticUserError
 from pydantic_core import CoreSchema, core_schema
@@ -15,8 +15,9 @@ from onmcp.catalog.parameters import evaluate
 from onmcp.catalog.pictures import picture_converter
 from onmcp.protocol.core_schemas import core_schema_of, with_stand_ins
 from onmcp.protocol.foreign import cache_by_class, sdk_names
-from onmcp.protocol.hints import map_arguments, namespace_of
+from onmcp.protocol.hints import evaluate_hint, map_arguments, namespace_of
 from onmcp.protocol.model import Model
+from onmcp.spelling import annotations_of
 
 _RECORD_MARKS = ("__pydantic_fields__", "__dataclass_fields__", "__required_keys__")
 
@@ -88,6 +89,25 @@ def _evaluated(function: Declaration, stand_ins: dict[str, Any]) -> tuple[Any, b
         annotation = (Any, *get_args(annotation))[-1]
     annotation = with_builtin_collections(annotation)
     return annotation, not stand_ins and not any(isinstance(each, Unresolved) for each in types_in(annotation))
+
+
+def attribute_type(kind: type, name: str) -> Any:
+    """The annotation that a class or a base gives an attribute, or `Any`. Raises TypeError if it fails to evaluate."""
+    owner = next((base for base in kind.__mro__ if name in annotations_of(base)), None)
+    if owner is None:
+        return Any
+    try:
+        hint = annotations_of(owner)[name]
+        hint = (
+            ForwardRef(hint, is_argument=False, is_class=True) if isinstance(hint, str) else hint
+        )  # may be a ClassVar
+        hint = with_stand_ins(partial(evaluate_hint, hint, namespace_of(owner)), unresolved)
+    except SyntaxError:
+        return Any
+    except Exception as error:  # an annotation is arbitrary code
+        raise TypeError(f"{kind.__name__}.{name} has a type that cannot be sent: {error}") from None
+    origin: object = get_origin(hint)
+    return get_args(hint)[0] if origin is ClassVar or origin is Final else hint
 
 
 def holds_record(annotation: Any) -> bool:
