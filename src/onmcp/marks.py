@@ -166,6 +166,6 @@ def _bound(obj: object, name: str, mark: Mark) -> Callable[..., Any]:
     getter = declared.fget if has_getter else function_of(declared)
     if is_property and inspect.isfunction(inspect.unwrap(getter)):
         read.__wrapped__ = partial(getter, obj)  # type: ignore[attr-defined]  # for its return annotation
-    elif not is_property or inspect.ismemberdescriptor(declared):
+    else:
         read.__annotations__ = {"return": attribute_type(type(obj), name)}
     return read

@@ -3,8 +3,8 @@
 import enum
 import json
 import sqlite3
-from collections import namedtuple
-from dataclasses import dataclass
+from collections import UserDict, namedtuple
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import PureWindowsPath
@@ -13,10 +13,22 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pandas as pd
 import pytest
 import sqlmodel
-from pydantic import BaseModel, BeforeValidator, Field, SecretStr, create_model, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    SecretStr,
+    computed_field,
+    create_model,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
 from tests.features.talk import failure, text
@@ -194,6 +206,10 @@ class Identifier:
         return "65af"
 
 
+Species = enum.Enum("Species", {"DOG": "dog"})
+Pet = Annotated[
+    create_model("Cat", kind=Literal["cat"]) | create_model("Dog", kind=Literal["dog"]), Field(discriminator="kind")
+]
 Kind = enum.Enum("Kind", {"FIRST": 1, "PAIR": (1, 2)})
 
 
@@ -213,6 +229,13 @@ Kind = enum.Enum("Kind", {"FIRST": 1, "PAIR": (1, 2)})
         (Annotated[datetime, Field(strict=True)], "2026-01-02T03:04:05", "2026-01-02T03:04:05"),
         (list[date | None], [pd.NaT, pd.NA], [None, None]),
         (list[int], pd.Series([1, 2]), [1, 2]),
+        (int, np.int64(2**62 + 1), 2**62 + 1),
+        (list[float | int], [np.int64(2**62 + 1)], [2**62 + 1]),
+        (str | int, Kind.FIRST, 1),
+        (JsonValue, {"at": date(2026, 1, 2), "pair": (1, 2)}, {"at": "2026-01-02", "pair": [1, 2]}),
+        (create_model("Year", total=(int, Field(0, alias="2026"))), {2026: 5}, {"2026": 5}),
+        (Pet, {"kind": Species.DOG}, {"kind": "dog"}),
+        (Pet, SimpleNamespace(kind="dog"), {"kind": "dog"}),
     ],
 )
 def test_a_dicts_member_is_taken_as_it_is_or_as_its_json(call, annotation, value, expected):
@@ -252,3 +275,85 @@ def test_a_validator_cannot_change_the_applications_own_data(call):
     kept = {"names": ["ada"]}
     assert sent(call(kept, Renamed)) == {"name": "ada"}
     assert kept == {"names": ["ada"]}
+
+
+def test_a_validator_cannot_change_the_applications_own_records(call):
+    class Priced(BaseModel):
+        price: int
+
+        @model_validator(mode="after")
+        def doubled(self):
+            self.price *= 2
+            return self
+
+    kept = Priced(price=1)
+    assert sent(call({"item": kept}, create_model("Order", item=Priced))) == {"item": {"price": 4}}
+    assert kept.price == 2
+
+
+class Account(BaseModel, extra="allow"):
+    owner: str = Field(serialization_alias="name")
+    card: str
+    token: str = Field(exclude=True)
+
+    @field_serializer("card")
+    def masked(self, card) -> str:
+        return f"**{card[-2:]}"
+
+
+@pytest.mark.parametrize(("extra", "more"), [("ignore", {}), ("forbid", {}), ("allow", {"colour": "red"})])
+def test_a_model_of_another_class_gives_what_it_would_send(call, extra, more):
+    view = create_model("View", __config__={"extra": extra}, name=str, card=str, token=(str | None, None))
+    account = Account(owner="ada", card="4111", token="secret", colour="red")
+    assert sent(call(account, view)) == {"name": "ada", "card": "**11", "token": None} | more
+
+
+@pytest.mark.parametrize("declared", [HeroOut, Card | HeroOut])
+@pytest.mark.parametrize(
+    "value", [{"name": "ada", "pin": 1}, create_model("Row", name=str, pin=int)(name="ada", pin=1)]
+)
+def test_what_a_computed_field_returns_is_converted_too(call, declared, value):
+    class Report(BaseModel):
+        @computed_field
+        def author(self) -> declared:
+            return value
+
+    assert sent(call(Report(), Report)) == {"author": {"name": "ada"}}
+
+
+def test_a_value_for_another_choice_of_a_union_is_not_taken_for_a_record(call):
+    found = create_model("Found", by=HeroOut | PureWindowsPath, size=(int, "a default of another type"))
+    assert text(call(found(by=PureWindowsPath("a"), size=np.int64(1)), found)) == '{"by":"a","size":1}'
+
+
+def test_converting_an_instance_keeps_a_field_that_its_init_does_not_take(call):
+    @dataclass
+    class Counted:
+        id: int
+        total: int = field(default=0, init=False)
+
+    counted = Counted(np.int64(1))
+    counted.total = 7
+    assert sent(call(counted, Counted)) == {"id": 1, "total": 7}
+
+
+class Failing(UserDict):
+    def __getitem__(self, key):
+        raise ValueError("secret")
+
+
+class Owner(BaseModel, frozen=True):
+    pin: str = Field("secret", exclude=True)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (dict[str, int], Failing(a=1)),
+        (dict[Owner, int], {Owner(): "a"}),
+        (Any, {Owner(): object()}),
+        (Pet, {"kind": Owner()}),
+    ],
+)
+def test_an_error_shows_no_exceptions_text_and_no_excluded_field(call, annotation, value):
+    assert "secret" not in failure(call({"value": value}, create_model("Holder", value=annotation)))

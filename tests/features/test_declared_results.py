@@ -121,7 +121,16 @@ class Branch:
 
 
 @pytest.mark.parametrize(
-    "owner", [Shift(ADA), Desk(boss=ADA), Floor(), type("Top", (Floor,), {})(), Branch()], ids=range(5)
+    "owner",
+    [
+        Shift(ADA),
+        Desk(boss=ADA),
+        NamedTuple("Pair", [("boss", PublicUser)])(ADA),
+        Floor(),
+        type("Top", (Floor,), {})(),
+        Branch(),
+    ],
+    ids=range(6),
 )
 def test_a_published_attribute_is_filtered_by_its_annotation(server, client, owner):
     server.publish(owner, resources={"x://boss": "boss"})

@@ -2,6 +2,7 @@
 
 import enum
 import json
+import re
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -113,7 +114,7 @@ def test_an_enums_key_stays_when_its_value_needs_converting(call, kind, key, nam
 def test_keys_with_the_same_text_lose_no_value(call, annotation, keys):
     holder = holding(annotation, dict.fromkeys(keys, 1))
     for declared in (Any, type(holder)):
-        assert "same name, at result.members" in failure(call(holder, declared))
+        assert re.search("same name, at result.members|members: two keys", failure(call(holder, declared)))
 
 
 @pytest.mark.parametrize("is_strict", [False, True])

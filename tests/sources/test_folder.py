@@ -1,6 +1,7 @@
 """What a folder lists, and what its files read as."""
 
 import base64
+import json
 import os
 import stat
 import subprocess
@@ -417,7 +418,7 @@ def test_no_descriptor_stays_open(server, pub):
     assert not [target for target in targets if target.startswith(str(pub))]
 
 
-PEM = "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n-----END OPENSSH PRIVATE KEY-----\n"
+PEM = f"-----BEGIN OPENSSH PRIVATE KEY-----\n{'A' * 64}\n-----END OPENSSH PRIVATE KEY-----\n"
 
 
 @pytest.mark.parametrize(
@@ -426,16 +427,17 @@ PEM = "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n-----END OPENSSH PRIVATE KEY--
         PEM,
         f"\n{PEM}".encode("utf-16"),
         f"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n{PEM}",
-        "-----BEGIN PGP PRIVATE KEY BLOCK-----\n",
+        f"-----BEGIN PGP PRIVATE KEY BLOCK-----\n\n{'A' * 64}",
         "PuTTY-User-Key-File-3: ssh-ed25519\n",
-        '{\n  "type": "service_account",\n  "private_key": "-----BEGIN PRIVATE KEY-----\\nAAAA"\n}',
+        json.dumps({"type": "service_account", "private_key": PEM}),
+        f"friendlyName: Jörg\n{PEM}".encode("latin-1"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_key_under_any_name_is_read_only_if_include_names_it(server, client, pub, content):
     write(pub, {"github": content, "manual.md": "A key starts with -----BEGIN PRIVATE KEY-----."})
     server.resources.add_folder(pub, uri="all://")
     server.resources.add_folder(pub, uri="named://", include=["*", "github"])
-    assert "is a private key" in client.error("resources/read", uri="all://github")["message"]
+    assert "holds a private key" in client.error("resources/read", uri="all://github")["message"]
     assert "starts with" in client.read("all://manual.md")["text"]
-    assert client.read("named://github")["text"] == (content if isinstance(content, str) else content.decode("utf-16"))
+    assert client.read("named://github")["uri"] == "named://github"

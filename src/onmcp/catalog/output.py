@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from inspect import Signature
-from typing import Any, Union
+from typing import Any, NoReturn, Union
 from weakref import WeakValueDictionary
 
 from pydantic import ConfigDict, PydanticUserError, ValidationError
 
-from onmcp.catalog.building import builder_of
+from onmcp.catalog.building import builder_of, is_among_other_types
 from onmcp.catalog.callables import Declaration
 from onmcp.catalog.pictures import picture_converter
 from onmcp.catalog.portable import output_schema
@@ -82,13 +82,14 @@ class OutputType:
         return self._part_types[key].serialize(part)[0]
 
     def _convert(self, value: Any) -> Any:
+        """Instances are taken as valid at first. If one is not, as a dataclass need not be, all are built again."""
         try:
             if self._reads_iterators:
                 refuse_iterators(value, set())
             built = self._build(value)
-            with suppress(ValueError, TypeError):  # an instance may need converting itself
+            with suppress(ValueError, TypeError):
                 return self._dump(built)
-            value = self._rebuild(value)
+            value = self._rebuild(value)  # a fault is now looked for in what was built
             return self._dump_valid(value)
         except ValidationError as error:
             raise BadResult(f"The result does not fit its output schema: {describe(error)}") from error
@@ -102,16 +103,25 @@ class OutputType:
 
     @cached_property
     def _core(self) -> Any:
-        return guard_undescribed(self._described, lambda kind, record: _writer_of(kind)(record))
+        return guard_undescribed(self._described, _write_as)
 
     @cached_property
     def _dump(self) -> Callable[[Any], Any]:
-        return serializer_of(self._core, self._annotation, exact=True)
+        return serializer_of(self._core, self._annotation, _refuse_other, exact=True)
 
     @cached_property
     def _dump_valid(self) -> Callable[[Any], Any]:
-        """A validator may have turned a value into another type than the declared one."""
-        return serializer_of(self._core, self._annotation)
+        """A validator, a serializer or a computed field may give a value of another type than the declared one."""
+        declared = tuple(node["cls"] for node in nodes_in(self._core, "model", "dataclass"))
+        has_other_choices = is_among_other_types(self._core)
+
+        def as_instance(kind: type, value: Any) -> Any:
+            is_for_another_choice = isinstance(value, declared) or (
+                has_other_choices and not _holds_record(type(value))
+            )
+            return _refuse_other(kind, value) if is_for_another_choice else _type_of(kind)._rebuild(value)
+
+        return serializer_of(self._core, self._annotation, as_instance)
 
     @cached_property
     def _build(self) -> Callable[[Any], Any]:
@@ -122,12 +132,18 @@ class OutputType:
         return builder_of(self._core, rebuilds=True)
 
 
-@cache_by_class
-def _writer_of(kind: type) -> Callable[[Any], Any]:
-    if not holds_record(kind):
-        return plain
-    declared = OutputType(kind)
-    return lambda record: declared.serialize(record)[0]
+def _refuse_other(kind: type, value: Any) -> NoReturn:
+    raise TypeError(f"A {type(value).__name__} stands where a {kind.__name__} is declared")
+
+
+_type_of = cache_by_class(OutputType)
+
+
+def _write_as(kind: type, value: Any) -> Any:
+    return _type_of(kind).serialize(value)[0] if _holds_record(kind) else plain(value)
+
+
+_holds_record = cache_by_class(holds_record)
 
 
 # Weak, so that a type can go with its entries. A value holds its annotation, so the id is sound.

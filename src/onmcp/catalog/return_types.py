@@ -4,7 +4,19 @@ import typing
 from collections.abc import Awaitable, Collection, Coroutine, Iterable, MutableSequence, Sequence
 from functools import partial
 from types import GenericAlias, SimpleNamespace, UnionType
-from typing import Annotated, Any, ClassVar, Final, ForwardRef, NewType, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Final,
+    ForwardRef,
+    NewType,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from pydantic import GetCoreSchemaHandler, PydanticUserError
 from pydantic_core import CoreSchema, core_schema
@@ -93,21 +105,22 @@ def _evaluated(function: Declaration, stand_ins: dict[str, Any]) -> tuple[Any, b
 
 def attribute_type(kind: type, name: str) -> Any:
     """The annotation that a class or a base gives an attribute, or `Any`. Raises TypeError if it fails to evaluate."""
+    if name in getattr(kind, "__pydantic_fields__", ()):  # these have a generic's arguments filled in
+        return cast(Any, kind).__pydantic_fields__[name].rebuild_annotation()
     owner = next((base for base in kind.__mro__ if name in annotations_of(base)), None)
     if owner is None:
         return Any
     try:
-        hint = annotations_of(owner)[name]
-        hint = (
-            ForwardRef(hint, is_argument=False, is_class=True) if isinstance(hint, str) else hint
-        )  # may be a ClassVar
+        if isinstance(hint := annotations_of(owner)[name], str):
+            hint = ForwardRef(hint, is_argument=False, is_class=True)  # which allows a ClassVar
         hint = with_stand_ins(partial(evaluate_hint, hint, namespace_of(owner)), unresolved)
     except SyntaxError:
         return Any
     except Exception as error:  # an annotation is arbitrary code
         raise TypeError(f"{kind.__name__}.{name} has a type that cannot be sent: {error}") from None
     origin: object = get_origin(hint)
-    return get_args(hint)[0] if origin is ClassVar or origin is Final else hint
+    is_wrapped = origin is ClassVar or origin is Final or hasattr(origin, "__set__")  # as in SQLAlchemy's Mapped[User]
+    return get_args(hint)[-1] if is_wrapped else hint
 
 
 def holds_record(annotation: Any) -> bool:

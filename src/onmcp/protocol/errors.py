@@ -1,6 +1,7 @@
 """Errors whose text is meant for the peer. Any other exception stays in the log."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 from pydantic import ValidationError
@@ -188,7 +189,8 @@ def describe(error: ValidationError) -> str:
     faults = error.errors(include_url=False, include_input=False)
     texts = (f"{'.'.join(filter(None, map(str, fault['loc'])))[:200]}: {_message(fault)}" for fault in faults)
     distinct = [*dict.fromkeys(texts)]  # a union's choices may fail alike
-    return "; ".join(text.removeprefix(": ") for text in distinct[:5])
+    fullest = [text for text, after in pairwise([*distinct, ""]) if not after.startswith(f"{text}, ")]
+    return "; ".join(text.removeprefix(": ") for text in fullest[:5])
 
 
 def _message(fault: ErrorDetails) -> str:

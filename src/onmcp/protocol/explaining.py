@@ -5,7 +5,7 @@ from typing import Any
 
 from onmcp.protocol.finite import NotFinite
 from onmcp.protocol.records import Unsendable, parts_of
-from onmcp.protocol.values import inside_model
+from onmcp.protocol.values import inside_model, key_text
 
 
 def explain(value: Any, error: Exception) -> str:
@@ -20,7 +20,7 @@ def _cause(value: Any, error: Exception) -> str:
     try:
         while failure := next(_failing_parts(value), None):
             key, value, error = failure
-            path = f"{path}.{key}"
+            path = f"{path}.{_name(key)}"
             if id(value) in visited or len(visited) > 50:
                 return f"Circular reference or too deep a nesting at {path[:200]}"
             visited.add(id(value))
@@ -29,6 +29,14 @@ def _cause(value: Any, error: Exception) -> str:
     if isinstance(error, Unsendable):
         return f"{error}, at {path[:200]}"
     return f"a value of the type {type(value).__name__} failed at {path[:200]}; the server's log has the cause"
+
+
+def _name(key: Any) -> str:
+    """Not a key's `str`, which may show fields that are never sent."""
+    try:
+        return key_text(key)
+    except (RecursionError, ValueError, TypeError):
+        return "?"
 
 
 def _failing_parts(value: Any) -> Iterator[tuple[Any, Any, Exception]]:

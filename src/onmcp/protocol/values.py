@@ -23,6 +23,8 @@ from onmcp.protocol.finite import NotFinite, check_finite
 from onmcp.protocol.foreign import cache_by_class, class_names, picture_name
 from onmcp.protocol.records import Unsendable, has_model_serializer, is_mapped, loaded, parts_of, sent_fields
 
+AsInstance = Callable[[type, Any], Any]
+
 MISPLACED_PICTURE = "a picture goes alone or in a list beside the data, and one is inside the data"
 
 ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
@@ -139,7 +141,7 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
     if issubclass(kind, Enum):
         return lambda member: plain(member.value)
     if hasattr(kind, "__pydantic_core_schema__") and hasattr(kind, "__pydantic_fields__"):
-        return partial(_model, serializer_of(as_sent(kind.__pydantic_core_schema__), kind))
+        return partial(_model, serializer_of(as_sent(kind.__pydantic_core_schema__), kind, lambda _, other: other))
     if hasattr(kind, "__dataclass_fields__"):
         return partial(_dataclass, sent_fields(kind))
     if issubclass(kind, timedelta):
@@ -209,23 +211,24 @@ def _refuse(value: object) -> NoReturn:
 # Models
 
 
-def serializer_of(schema: Any, model: Any = None, *, exact: bool = False) -> Callable[[Any], Any]:
+def serializer_of(schema: Any, model: Any, as_instance: AsInstance, *, exact: bool = False) -> Callable[[Any], Any]:
     """A function that turns values into plain ones. NaN and infinity stay, for the caller to refuse.
 
     Args:
         schema: From `as_sent`.
         model: The class at the schema's root, whose settings then apply to untyped values too.
-        exact: Raise ValueError for a value of another type than the schema's.
+        as_instance: Is given a record's class, and a value in its place that is of another. It may raise.
+        exact: Raise ValueError for any other value of another type than the schema's.
     """
     settings = getattr(model, "model_config", {})
     config: Any = {key: settings[key] for key in _FORMAT_SETTINGS if key in settings}
-    schema = rewrite(schema, partial(_checking_record, exact))
+    schema = rewrite(schema, partial(_checking_record, as_instance))
     serializer = SchemaSerializer(schema, config | {"ser_json_inf_nan": "constants"}, _use_prebuilt=False)
     dump, warnings = serializer.to_python, "error" if exact else False
     return lambda value: dump(value, mode="json", by_alias=True, fallback=inside_model, warnings=warnings)  # type: ignore[arg-type]
 
 
-def _checking_record(exact: bool, node: Node, _: Node) -> Node:
+def _checking_record(as_instance: AsInstance, node: Node, _: Node) -> Node:
     """pydantic writes whatever is in a value's `__dict__`, even if the value is of another class, or not yet loaded."""
     if node["type"] not in ("model", "dataclass"):
         return node
@@ -237,11 +240,7 @@ def _checking_record(exact: bool, node: Node, _: Node) -> Node:
     def checked(value: Any) -> Any:
         if type(value) is whole:
             return value
-        if isinstance(value, kind):
-            return loaded(value)
-        if exact:
-            raise TypeError(f"The value is no {kind.__name__}")
-        return value
+        return loaded(value) if isinstance(value, kind) else as_instance(node["cls"], value)
 
     serializer = core_schema.plain_serializer_function_ser_schema(checked, return_schema=node)
     return dict(core_schema.any_schema(serialization=serializer))
@@ -355,7 +354,7 @@ _OPTIONAL_DATETIME_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(
 
 
 @cache_by_class
-def is_data_class(kind: type) -> bool:
+def is_library_data(kind: type) -> bool:
     """Whether it is a class of numpy, pandas or a database that has a JSON form of its own here."""
     return not _DATA_CONVERTERS.keys().isdisjoint(class_names(kind, _DATA_PACKAGES))
 

@@ -152,11 +152,11 @@ class Folder(Source):
                 raise
             raise ResourceNotFound("The server has no permission to read this file") from None
         with file:
-            contents = self._contents(path := directory.public_path(name), type_of(name), self._load(file))
-        if isinstance(contents, TextContents) and self._tree.selection.withholds(path, contents.text):
-            raise ResourceNotFound(
-                "The file is a private key, so it is not shared unless the folder's include names it"
-            )
+            path, data = directory.public_path(name), self._load(file)
+        contents = self._contents(path, type_of(name), data)
+        text = contents.text if isinstance(contents, TextContents) else data.decode("latin-1")
+        if self._tree.selection.withholds(path, text):
+            raise ResourceNotFound("The file holds a private key, so it is shared only if include names it")
         return contents
 
     def _load(self, file: BinaryIO) -> bytes:

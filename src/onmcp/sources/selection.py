@@ -19,14 +19,9 @@ _KEY_FILES = """
     deploy_key private_key privatekey privkey private*.asc secret*.asc *key.der *.key.txt *.pem.txt !*.pub
 """
 _KEYS = PatternList(map(Pattern.parse, _KEY_FILES.split()), ignore_case=False)
-_PEM_KEY = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY"
-_KEY_FORMATS = (
-    f"(?=-----BEGIN |Bag Attributes).*?{_PEM_KEY}",  # also after a certificate
-    rf'\{{.*?"private_key": ?"{_PEM_KEY}',  # a service account's JSON
-    "PuTTY-User-Key-File-",
+_PEM_KEY = re.compile(  # with its first line, so that a mere mention of the header passes. In JSON, a break is escaped.
+    r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])++(?:[\w+/]{40}|Proc-Type:|Version:|Comment:)"
 )
-_IS_KEY_TEXT = re.compile(rf"\s*+(?:{'|'.join(_KEY_FORMATS)})", re.DOTALL).match
-_KEY_CHARACTERS = 1 << 16
 _BACKUP_SUFFIXES = re.compile(r"(?:\.(?:bak|backup|old|orig|save|[0-9][0-9_-]*|~[0-9]+~)|~)+\Z")
 
 
@@ -69,8 +64,8 @@ class Selection:
         return self._include is None or _is_included(self._include, path)
 
     def withholds(self, path: str, text: str) -> bool:
-        """Whether a shared file turns out to be a private key, which `include` does not name."""
-        is_key = _IS_KEY_TEXT(text, 0, _KEY_CHARACTERS)
+        """Whether a shared file turns out to hold a private key, and `include` does not name it."""
+        is_key = text.startswith("PuTTY-User-Key-File-") or _PEM_KEY.search(text)
         return bool(is_key) and not self._named_keys.match(normalize("NFC", path).lower(), False)
 
     def hides(self, status: os.stat_result) -> bool:
