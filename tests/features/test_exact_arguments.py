@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, NamedTuple, NotRequired
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 import pytest
 from fastapi import Depends
-from pydantic import BaseModel, Json, StringConstraints
+from pydantic import BaseModel, BeforeValidator, Json, StringConstraints, WrapValidator, model_validator
 from typing_extensions import TypedDict
 
 from tests.features.talk import failure, listed, text
@@ -141,3 +141,44 @@ def test_a_field_that_another_framework_would_inject_is_refused(server, record):
     for annotation in (record, list[record], Outer):
         with pytest.raises(TypeError, match=rf"{record.__name__}.user, in 'value' of .* for another framework"):
             server.tools.add("t", call=taking(annotation))
+
+
+HEX = BeforeValidator(lambda text: int(text, 16) if isinstance(text, str) else text)
+
+
+class Mode(BaseModel):
+    bits: int
+    sizes: list[int] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def octal(cls, data):
+        return data | {"bits": int(data["bits"], 8)}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "expected"),
+    [
+        (Annotated[int, HEX], "10", 16),
+        (Annotated[int, HEX] | None, "1e3", 483),
+        (Annotated[int | None, HEX], "10", 16),
+        (list[Annotated[int, HEX]], '["10"]', [16]),
+        (Annotated[list[int], BeforeValidator(lambda text: text.split(","))], "1", [1]),
+        (Annotated[int, WrapValidator(lambda text, validate: validate(text + "0"))], "1", 10),
+        (Mode, {"bits": "10", "sizes": "[1]"}, Mode(bits="10", sizes=[1])),
+    ],
+)
+def test_a_validator_gets_a_number_in_a_string_as_it_was_sent(server, client, annotation, sent, expected):
+    server.tools.add("t", call=taking(annotation))
+    assert text(client.tool("t", value=sent)) == repr(expected)
+
+
+def test_a_string_that_a_literal_does_not_name_is_decoded(server, client):
+    server.tools.add("t", call=taking(Literal["all", "[]"] | list[str]))
+    assert [text(client.tool("t", value=each)) for each in ("all", "[]", '["a"]')] == ["'all'", "'[]'", "['a']"]
+
+
+@pytest.mark.parametrize(("given", "right"), [("max_length", "maxLength"), ("Minimum", "minimum")])
+def test_a_limit_in_another_spelling_is_not_dropped(server, given, right):
+    with pytest.raises(TypeError, match=f"use {right}"):
+        server.tools.add("t").input_schema.properties.add("a", **{given: 3})

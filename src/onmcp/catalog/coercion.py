@@ -1,10 +1,11 @@
 """Mends the slips that models make in arguments, by a JSON schema.
 
 They send `"12"` for 12 and `"[3,5]"` for a list, so where the schema allows no string, a string is decoded once.
+A validator that reads the input first may take "10" for sixteen, so under one only arrays and objects are decoded.
 They send null for "not given", so a member that has a default and takes no null is left out.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic_core import from_json
@@ -13,6 +14,9 @@ from onmcp.protocol.codec import JSONObject
 from onmcp.protocol.errors import InvalidArguments
 
 Coercer = Callable[[Any], Any]
+
+READ_BY_VALIDATOR = "x-read-by-validator"
+"""Marks a schema whose values a validator of the application's gets as they were sent."""
 
 _ANY: JSONObject = {}
 _EXACT_FLOATS = 2**53
@@ -28,6 +32,8 @@ class _Place:
 
     types: set[str]
     unchanged: set[type]  # values of these types need no look
+    choices: set[str]  # the only strings that it allows beside other types, if it names them
+    keeps_scalars: bool  # a number in a string stays there
     is_formatted: bool  # a date, say, for which 20260102 would be taken as a timestamp
     fields: dict[str, "_Place | None"]
     null_means_absent: set[str]
@@ -37,12 +43,12 @@ class _Place:
 
     def coerce(self, value: Any) -> Any:
         kind, types = type(value), self.types
-        if kind is str and "string" not in types:
+        if kind is str and str not in self.unchanged and value not in self.choices:
             try:
                 decoded = from_json(value, allow_inf_nan=False)  # failing is common, so no error text is made
             except ValueError:
                 return value
-            if type(decoded) is str:
+            if type(decoded) is str or (self.keeps_scalars and type(decoded) not in (list, dict)):
                 return value
             value, kind = decoded, type(decoded)
         if kind is dict:
@@ -96,36 +102,39 @@ class _Place:
 
 def coercer_for(schema: JSONObject) -> Coercer:
     """A function that mends a value, and leaves its input as it was. It raises InvalidArguments."""
-    built: dict[frozenset[int], _Place] = {}
+    built: dict[tuple[frozenset[int], bool], _Place] = {}
 
-    def build(nodes: Iterable[Any]) -> _Place | None:
+    def build(nodes: list[Any], keeps_scalars: bool) -> _Place | None:
         """The place that any one of these schemas may describe. None where every type will do."""
         choices = [choice for node in nodes for choice in alternatives(node, schema)]
         if not choices or not all(map(_types, choices)):
             return None
-        if (key := frozenset(map(id, choices))) in built:
+        keeps_scalars |= any(isinstance(each, dict) and READ_BY_VALIDATOR in each for each in (*nodes, *choices))
+        if (key := (frozenset(map(id, choices)), keeps_scalars)) in built:
             return built[key]
         place = built[key] = _Place()
         place.types = {name for choice in choices for name in _types(choice)}
         place.unchanged = {kind for kind, name in _JSON_TYPES.items() if name in place.types}
         place.unchanged |= {int} if "number" in place.types else set()
+        place.choices, place.keeps_scalars = _named_strings(choices) if len(place.types) > 1 else set(), keeps_scalars
+        place.unchanged -= {str} if place.choices else set()
         place.is_formatted = any("format" in choice and "string" in _types(choice) for choice in choices)
         objects, arrays = ([each for each in choices if name in _types(each)] for name in ("object", "array"))
         names = {name for each in objects for name in each.get("properties", ())}
-        place.fields = {name: build(_field(each, name) for each in objects) for name in names}
+        place.fields = {name: build([_field(each, name) for each in objects], keeps_scalars) for name in names}
         optional = {name for each in objects for name in _with_defaults(each)}
         place.null_means_absent = {
             name for name in optional if (field := place.fields[name]) and "null" not in field.types
         }
-        place.values = build(_field(each, None) for each in objects)
+        place.values = build([_field(each, None) for each in objects], keeps_scalars)
         length = max((len(each.get("prefixItems", ())) for each in arrays), default=0)
-        place.prefix = [build(_item(each, position) for each in arrays) for position in range(length)]
-        place.items = build(_item(each, length) for each in arrays)
+        place.prefix = [build([_item(each, at) for each in arrays], keeps_scalars) for at in range(length)]
+        place.items = build([_item(each, length) for each in arrays], keeps_scalars)
         place.unchanged |= set() if place.values or any(place.fields.values()) else {dict}
         place.unchanged |= set() if place.items or any(place.prefix) else {list}
         return place
 
-    root = build([schema])
+    root = build([schema], False)
 
     def coerce(arguments: Any) -> Any:
         try:
@@ -164,6 +173,12 @@ def _types(node: JSONObject) -> list[str]:
         return [node["type"]] if isinstance(node["type"], str) else node["type"]
     values = [node["const"]] if "const" in node else node.get("enum", ())
     return [_JSON_TYPES.get(type(value), "array" if type(value) is list else "object") for value in values]
+
+
+def _named_strings(choices: list[JSONObject]) -> set[str]:
+    """The strings that enums allow. Empty if a choice allows any."""
+    named = [[each["const"]] if "const" in each else each.get("enum") for each in choices if "string" in _types(each)]
+    return set() if None in named else {value for values in named for value in values or () if type(value) is str}
 
 
 def _with_defaults(record: JSONObject) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from onmcp.catalog.coercion import READ_BY_VALIDATOR
 from onmcp.protocol.codec import JSONObject, to_plain
 from onmcp.protocol.core_schemas import is_applications
 from onmcp.protocol.errors import BadResult
@@ -71,6 +72,16 @@ class _Tolerant(_WithFlags):
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JSONObject:
         return {}
+
+    def function_before_schema(self, schema: Any) -> JSONObject:
+        return _marked(schema, super().function_before_schema(schema))
+
+    def function_wrap_schema(self, schema: Any) -> JSONObject:
+        return _marked(schema, super().function_wrap_schema(schema))
+
+
+def _marked(validator: Any, described: JSONObject) -> JSONObject:
+    return described | {READ_BY_VALIDATOR: True} if is_applications(validator["function"]["function"]) else described
 
 
 class _Output(_WithFlags):

@@ -21,6 +21,12 @@ _HOLD_ONE = {
 }
 _HOLD_LIST = {"anyOf", "oneOf", "allOf", "prefixItems", "items"}
 _HOLD_NAMED = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_ASSERTIONS = {
+    *("enum", "const", "default", "required", "pattern", "format", "multipleOf", "uniqueItems", "dependentRequired"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    *(bound + measure for bound in ("min", "max") for measure in ("Length", "Items", "Contains", "Properties")),
+}
+_KEYWORDS = {keyword.lower(): keyword for keyword in _HOLD_ONE | _HOLD_LIST | _HOLD_NAMED | _ASSERTIONS}
 
 
 class Schema(Spelled, Mapping[str, Any]):
@@ -111,11 +117,14 @@ class Properties(Spelled):
             **keywords: More of JSON Schema: `enum`, `minimum`, `items` and so on.
 
         Raises:
-            TypeError: The arguments are in the wrong order, or `type` is no JSON type.
+            TypeError: The arguments are in the wrong order, `type` is no JSON type, or a keyword is misspelt.
             ValueError: The keywords make an invalid schema.
         """
         if not isinstance(name, str) or not isinstance(required, bool) or type not in get_args(JSONType):
             raise TypeError(f"Use add(name, required, type, description), where type is one of {get_args(JSONType)}")
+        for given in keywords:
+            if (right := _KEYWORDS.get(given.replace("_", "").lower(), given)) != given:  # it would be ignored
+                raise TypeError(f"JSON Schema has no keyword {given}; use {right}")
         described = {} if description is None else {"description": description}
         items: JSONObject = {"items": {}} if type == "array" else {}
         definition = to_plain({"type": type, **described, **items, **keywords})
