@@ -235,3 +235,12 @@ def test_schemas_as_php_writes_them_are_listed_and_called():
     target = command_line(*command(script))
     assert b"x?" in output("list", target)
     assert output("call", target, "a", "x=1") == output("call", target, "b", "x=1", "y=2") == b"done"
+
+
+def test_a_misspelt_argument_is_not_sent_to_a_server_that_would_ignore_it():
+    tools = [{"name": "edit", "inputSchema": {"properties": {"dryRun": {"type": "boolean"}, "path": {}}}}]
+    script = {"tools/list": {"result": {"tools": tools}}, "tools/call": {"result": {"content": ["done"]}}}
+    target = command_line(*command(script))
+    for name in ("dry_run", "dry-run", "dryRn"):
+        assert "did you mean dryRun?" in failure("call", target, "edit", f"{name}=true", status=2)
+    assert output("call", target, "edit", "dry_run:=true", "path=a", "other=1") == b"done"

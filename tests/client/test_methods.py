@@ -384,3 +384,8 @@ def test_params_that_are_not_json_fail_only_their_own_call(server):
             client.list_tools(object())
         client.ping()
         assert list(server.sessions) == [session]
+
+
+def test_json_text_for_arguments_is_named_as_the_cause(server):
+    with MCPClient(server) as client, pytest.raises(TypeError, match="not JSON text"):
+        client.request_tool("t", '{"a": 1}')

@@ -455,3 +455,13 @@ def test_k24c_an_integer_is_neither_a_boolean_nor_a_fraction(taking, client, sen
     assert "value: " in message
     assert "integer" in message
     assert received == []
+
+
+def test_bullets_under_an_argument_are_part_of_its_description(server, client):
+    def copy(mode: str, path: str):
+        pass
+
+    copy.__doc__ = "Copy.\n\nArgs:\n    mode: One of\n    - fast: no checks\n    - safe: verify\n    path: Where to"
+    server.tool(copy)
+    described = {name: each["description"] for name, each in properties(client, "copy").items()}
+    assert described == {"mode": "One of\n- fast: no checks\n- safe: verify", "path": "Where to"}

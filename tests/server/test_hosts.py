@@ -280,3 +280,11 @@ def test_a_client_on_loopback_trusts_the_authority_that_the_environment_names(se
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
         with MCPClient(host.url) as client:
             assert client.request_resource("x://a").contents[0].text == "text"
+
+
+def test_the_url_is_the_one_listened_at_until_the_host_stops(server):
+    with HTTPHost(server, port=0) as host:
+        url = host.url
+        host.endpoint, host.certificate = "/other", "later.pem"
+        assert host.url == url
+    assert host.url == f"https://127.0.0.1:{host.port}/other"

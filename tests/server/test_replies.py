@@ -438,3 +438,13 @@ def test_an_error_that_on_initialize_returns_refuses_the_client(server, host):
     server.on_initialize = lambda request, response: MCPError(403, "Not you")
     with closing(Http(host.url, LEGACY)) as client:
         assert client.error("initialize", protocolVersion=LEGACY, capabilities={})["message"] == "Not you"
+
+
+@pytest.mark.parametrize("value", [False, 403])
+def test_on_initialize_and_on_resource_subscribe_refuse_as_a_guard_does(server, host, connect, value):
+    server.resources.add("a://b", read=lambda: "")
+    server.on_resource_subscribe = lambda session, request, response: value
+    assert connect(LEGACY).error("resources/subscribe", uri="a://b")["code"] == 403
+    server.on_initialize = lambda request, response: value
+    with closing(Http(host.url, LEGACY)) as client:
+        assert client.error("initialize", protocolVersion=LEGACY, capabilities={})["code"] == 403

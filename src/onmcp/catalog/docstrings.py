@@ -22,6 +22,7 @@ _NAME = r"[`*\\]*\w+[`*]*"
 _GOOGLE_ITEM = re.compile(
     rf"\s*(?:[-*] )?(?P<names>{_NAME}(?:, {_NAME})*)\s*(?:\(.*?\))?\s*(?::|--?\s)(?P<text>.*)"
 ).fullmatch
+_BULLET = re.compile(r"\s*[-*] ").match
 _REMARK = re.compile(
     r"\s*\**(?=[A-Z])(?i:notes?|warnings?|important|caution|danger|attention|tip|examples?|raises|see also)\**:"
 ).match
@@ -87,7 +88,7 @@ def _read_google_parameters(lines: list[str], start: int, parameters: dict[str, 
         if not (item := _GOOGLE_ITEM(lines[position])):
             break  # prose, which the description keeps
         items_end = _block_end(lines, position)
-        while items_end < end and lines[items_end] and not _GOOGLE_ITEM(lines[items_end]):
+        while items_end < end and lines[items_end] and not _is_next_item(lines[items_end], lines[position]):
             items_end += 1  # a continuation that is not indented
         if _REMARK(lines[position]):
             kept += dedent("\n".join(lines[position:items_end])).splitlines()
@@ -95,6 +96,11 @@ def _read_google_parameters(lines: list[str], start: int, parameters: dict[str, 
             _record(item, lines[position + 1 : items_end], parameters)
         position = items_end
     return items_end
+
+
+def _is_next_item(line: str, item: str) -> bool:
+    """Bullets under an item that has none are a list in its text, as of its choices."""
+    return bool(_GOOGLE_ITEM(line) and (_BULLET(item) or not _BULLET(line)))
 
 
 def _read_numpy_section(lines: list[str], position: int, parameters: dict[str, str] | None) -> int:

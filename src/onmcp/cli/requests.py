@@ -1,7 +1,8 @@
 """`onmcp read` and `onmcp call`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ def call_tool(inspector: Inspector, name: str, words: Sequence[str], output: str
     texts, values = _split_arguments(words)
     with inspector as client:
         tool = next((tool for tool in client.list_tools().tools if tool.name == name), None) if texts else None
+        if tool:
+            _refuse_misspelt(texts, tidied(tool.input_schema).get("properties", {}))
         arguments = (coercer_for(tidied(tool.input_schema))(texts) if tool else texts) | values
         result = client.request_tool(name, arguments, timeout=client.timeout if _is_timeout_given() else None)
     parts = [*map(_part, result.content)] or ([as_json(result.structured_content)] if result.is_structured else [])
@@ -57,6 +60,19 @@ def call_tool(inspector: Inspector, name: str, words: Sequence[str], output: str
         raise inspector.failure(f"{name} failed: {said}")
     if not json and (left_out := _deliver(parts, output)):
         note(left_out)  # the tool has run, so this must not look like a reason to run it again
+
+
+def _refuse_misspelt(names: Iterable[str], known: Collection[str]) -> None:
+    """Many servers ignore an unknown argument, so `dry_run=true` for `dryRun` would run the tool in earnest."""
+    by_letters = {_letters(name): name for name in known}
+    for name in names:
+        if name not in known and (near := get_close_matches(_letters(name), by_letters, 1, 0.8)):
+            advice = f"To send it all the same, write {name}:=JSON"
+            raise click.UsageError(f"The tool has no argument {name}; did you mean {by_letters[near[0]]}? {advice}")
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def _is_timeout_given() -> bool:

@@ -131,7 +131,7 @@ class AsyncMCPClient(ClientComponent):
             BadReply: The tool ran, but its structured content does not fit its output schema. `data` is the result.
             MCPError: The call failed in another way.
         """
-        params = _plain({"name": name, "arguments": dict(arguments or {})})
+        params = _plain({"name": name, "arguments": _members(arguments)})
         return await self._calls.call_tool(params, timeout)
 
     async def start_task(self, name: str, arguments: Mapping[str, Any] | None = None) -> Task:
@@ -146,7 +146,7 @@ class AsyncMCPClient(ClientComponent):
         Raises:
             MCPError: As for `request_tool`.
         """
-        return await self._calls.start_task(_plain({"name": name, "arguments": dict(arguments or {})}))
+        return await self._calls.start_task(_plain({"name": name, "arguments": _members(arguments)}))
 
     async def get_task(self, task: Task | str) -> Task:
         """How a task, or the one with this id, stands now.
@@ -197,7 +197,7 @@ class AsyncMCPClient(ClientComponent):
         Raises:
             MCPError: There is no such prompt, an argument is missing, or the request failed in another way.
         """
-        params = _plain({"name": name, "arguments": dict(arguments or {})})
+        params = _plain({"name": name, "arguments": _members(arguments)})
         return await self._calls.call(methods.GET_PROMPT, params, self.on_response_prompt, timeout)
 
     async def complete(
@@ -271,7 +271,7 @@ class AsyncMCPClient(ClientComponent):
         Raises:
             MCPError: The server answered with an error, or the request failed in another way.
         """
-        return await self._calls.request(method, _plain(dict(params or {})), timeout)
+        return await self._calls.request(method, _plain(_members(params)), timeout)
 
 
 def _id_of(task: Task | str) -> str:
@@ -288,3 +288,9 @@ def _plain(params: JSONObject) -> JSONObject:
     except BadResult as error:
         raise private(InvalidParams(f"The arguments cannot be written as JSON: {error.__cause__ or error}")) from None
     return plain
+
+
+def _members(given: Mapping[str, Any] | None) -> JSONObject:
+    if given and isinstance(given, str | bytes):
+        raise TypeError("Arguments and params are a dict, not JSON text; put json.loads(...) around it")
+    return dict(given or {})

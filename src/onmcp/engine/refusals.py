@@ -23,7 +23,12 @@ def check_guard_value(value: object) -> None:
     """The same, and False or an error code refuses too. A reason, alone or as in `"No", 403`, must not pass."""
     if any(isinstance(part, str | bytes) and not isinstance(part, Principal) for part in _parts(value)):
         raise TypeError(f"A handler of on_request returned text; {_ADVICE}")
-    if refusal := returned_refusal(value, "on_request"):
+    raise_refusal("on_request", value)
+
+
+def raise_refusal(event: str, value: object) -> None:
+    """Raise the `returned_refusal`, if there is one."""
+    if refusal := returned_refusal(value, event):
         raise refusal
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onmcp.engine.events import RequestEvents, ServerEvents
-from onmcp.engine.refusals import check_handler_value
+from onmcp.engine.refusals import check_handler_value, raise_refusal
 from onmcp.engine.request import (
     CompletionRequest,
     InitializeRequest,
@@ -118,7 +119,7 @@ class EntryEvents(RequestEvents):
     """A page of tools is about to be sent. Handlers take `(session, request, response)`."""
     on_request_prompts_list = event(do_request_prompts_list)
     """A page of prompts is about to be sent. Handlers take `(session, request, response)`."""
-    on_resource_subscribe = event(do_resource_subscribe, check_returned=check_handler_value)
+    on_resource_subscribe = event(do_resource_subscribe, check_returned=partial(raise_refusal, "on_resource_subscribe"))
     """A client wants to watch a URI. Raise to refuse. Handlers take `(session, request, response)`."""
     on_resource_unsubscribe = event(do_resource_unsubscribe)
     """A client stops watching a URI. Handlers take `(session, request, response)`."""
@@ -161,10 +162,10 @@ class ConversationEvents(ServerEvents):
         """The answer to `request_elicitation_create`."""
         return NOTHING
 
-    on_initialize = event(do_initialize, check_returned=check_handler_value)
+    on_initialize = event(do_initialize, check_returned=partial(raise_refusal, "on_initialize"))
     """A client opens with `initialize` or `server/discover`. `response.result` holds what it will be told.
 
-    Handlers take `(request, response)`.
+    Handlers take `(request, response)`. A 2026-07-28 client may skip this, so keep clients out with `on_request`.
     """
     on_logging_set_level = event(do_logging_set_level)
     """An older client chooses its log level. Handlers take `(session, request, response)`."""

@@ -55,6 +55,8 @@ class HTTPHost(Host):
     key_password: str | None
     """The password of an encrypted key."""
 
+    _listening_url: str | None = None
+
     def __init__(
         self,
         server: "MCPServer",
@@ -74,7 +76,11 @@ class HTTPHost(Host):
 
     @property
     def url(self) -> str:
-        """The address to give a client on this machine."""
+        """The address to give a client on this machine. While the host listens, changed settings do not alter it."""
+        return self._listening_url or self._configured_url
+
+    @property
+    def _configured_url(self) -> str:
         host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         authority = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
         return f"{'https' if self.certificate else 'http'}://{authority}{self._path}"
@@ -107,6 +113,8 @@ class HTTPHost(Host):
             port = listener.getsockname()[1]
             await service.listen(listener, tls)
             self.port = port
+            self._listening_url = self._configured_url
+            undo.callback(setattr, self, "_listening_url", None)
             service.undo.enter_context(undo.pop_all())
         return service
 
