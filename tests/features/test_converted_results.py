@@ -3,12 +3,12 @@
 import enum
 import json
 import sqlite3
-from collections import UserDict, namedtuple
+from collections import UserDict, deque, namedtuple
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import PureWindowsPath
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import Annotated, Any, Literal
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -18,6 +18,8 @@ import pandas as pd
 import pytest
 import sqlmodel
 from pydantic import (
+    AliasPath,
+    Base64Bytes,
     BaseModel,
     BeforeValidator,
     Field,
@@ -274,6 +276,8 @@ def test_a_validator_cannot_change_the_applications_own_data(call):
 
     kept = {"names": ["ada"]}
     assert sent(call(kept, Renamed)) == {"name": "ada"}
+    for holder in deque([kept]), {1: MappingProxyType(kept)}.values():
+        assert sent(call(holder, list[Renamed])) == [{"name": "ada"}]
     assert kept == {"names": ["ada"]}
 
 
@@ -357,3 +361,51 @@ class Owner(BaseModel, frozen=True):
 )
 def test_an_error_shows_no_exceptions_text_and_no_excluded_field(call, annotation, value):
     assert "secret" not in failure(call({"value": value}, create_model("Holder", value=annotation)))
+
+
+class Staff(HeroOut):
+    password: str = "secret"
+
+
+class Purchase(BaseModel):
+    owner: HeroOut
+    receipt: Base64Bytes = b""
+
+    @computed_field
+    def unread(self) -> int:
+        return 1 // len(self.receipt)
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [dict[str, Any], create_model("View", owner=dict, receipt=str), create_model("View", owner=HeroOut, receipt=str)],
+)
+def test_a_model_of_another_class_still_filters_and_encodes_its_fields(call, declared):
+    purchase = Purchase(owner=Staff(name="ada"), receipt="YWJj")
+    data = sent(call({"data": purchase}, create_model("Reply", data=declared)))["data"]
+    assert (data["owner"], data["receipt"]) == ({"name": "ada"}, "YWJj")
+
+
+def test_only_the_declared_fields_of_another_record_are_read(call, database):
+    assert sent(call(Purchase(owner=HeroOut(name="ada")), create_model("View", owner=dict))) == {
+        "owner": {"name": "ada"}
+    }
+    assert sent(call(create_model("Pending")(), create_model("Empty"))) == {}
+    page = create_model("Page", teams=list[Team])(teams=[database.get(Team, 1)])
+    assert sent(call(page, create_model("PageOut", teams=list[TeamOut]))) == {"teams": [TEAM]}
+
+
+def test_a_link_back_that_is_not_declared_does_no_harm(call):
+    @dataclass
+    class Linked:
+        number: str
+        parent: Any = None
+
+    card = Linked("4111")
+    card.parent = Linked("0", [card])
+    assert sent(call(card, MaskedCard)) == {"number": "**11"}
+
+
+def test_an_alias_path_leads_through_a_model(call):
+    flat = create_model("Flat", number=(str | None, Field(None, validation_alias=AliasPath("card", "number"))))
+    assert sent(call({"card": Card(number="1")}, flat)) == {"number": "1"}

@@ -430,9 +430,10 @@ PEM = f"-----BEGIN OPENSSH PRIVATE KEY-----\n{'A' * 64}\n-----END OPENSSH PRIVAT
         f"-----BEGIN PGP PRIVATE KEY BLOCK-----\n\n{'A' * 64}",
         "PuTTY-User-Key-File-3: ssh-ed25519\n",
         json.dumps({"type": "service_account", "private_key": PEM}),
+        "KEY = (\n" + "".join(f"    {line!r}\n" for line in PEM.splitlines(keepends=True)) + ")",
         f"friendlyName: Jörg\n{PEM}".encode("latin-1"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_key_under_any_name_is_read_only_if_include_names_it(server, client, pub, content):
     write(pub, {"github": content, "manual.md": "A key starts with -----BEGIN PRIVATE KEY-----."})

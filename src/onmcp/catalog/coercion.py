@@ -116,7 +116,8 @@ def coercer_for(schema: JSONObject) -> Coercer:
         place.types = {name for choice in choices for name in _types(choice)}
         place.unchanged = {kind for kind, name in _JSON_TYPES.items() if name in place.types}
         place.unchanged |= {int} if "number" in place.types else set()
-        place.choices, place.keeps_scalars = _named_strings(choices) if len(place.types) > 1 else set(), keeps_scalars
+        place.choices = _named_strings(choices) if len(place.types) > 1 else set()
+        place.keeps_scalars = keeps_scalars or bool(place.choices)  # an enum's `_missing_` may take any text
         place.unchanged -= {str} if place.choices else set()
         place.is_formatted = any("format" in choice and "string" in _types(choice) for choice in choices)
         objects, arrays = ([each for each in choices if name in _types(each)] for name in ("object", "array"))

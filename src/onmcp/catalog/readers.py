@@ -1,28 +1,27 @@
-"""Reads an application's value as a record, a dict, a list or a scalar, one level at a time, for pydantic to validate.
+"""Reads an application's value as a dict, a list or a scalar, one level at a time, for pydantic to validate.
 
 Left to itself, pydantic would take a frame for a list of its columns' names, a model for a list of all its fields,
 `NaT` for the first day of the year 1, and a large integer of numpy's for the nearest float.
 """
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, Hashable, Mapping, MutableSequence, Sequence, Set, ValuesView
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from inspect import isroutine
 from typing import Any, Self
 
 from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticCustomError, PydanticKnownError
 
-from onmcp.protocol.core_schemas import Node, is_applications, nodes_in
+from onmcp.protocol.core_schemas import Node
 from onmcp.protocol.errors import BadResult
 from onmcp.protocol.finite import NotFinite
 from onmcp.protocol.foreign import cache_by_class
 from onmcp.protocol.records import Unsendable, attribute_of, has_model_serializer, is_mapped, sent_fields
 from onmcp.protocol.values import ALWAYS_PLAIN, is_library_data, is_row, key_text, plain, row_cells, row_members
 
-SCALARS: dict[str, type | tuple[type, ...]] = {
+SCALAR_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("str", "bool", "int", "float", "uuid", "url", "literal", "enum"), ()),
     "bytes": (bytes, bytearray),
     "decimal": Decimal,
@@ -37,11 +36,10 @@ SCALARS: dict[str, type | tuple[type, ...]] = {
 _JSON_SCALARS = ALWAYS_PLAIN | {float}
 _TEXTS = (str, bytes, bytearray, memoryview)
 _ONLY_TEXT = frozenset({str})
-_MISSING: Any = object()
 
 
 def attempt(read: Callable[..., Any], value: Any, *arguments: Any) -> Any:
-    """A fault of ours becomes pydantic's, so that it gets a path and a union goes on. Any other may hold secrets."""
+    """Call `read`. Our faults become pydantic's, which get a path. The text of any other may hold secrets."""
     try:
         return read(value, *arguments)
     except (Unsendable, NotFinite) as error:
@@ -57,13 +55,13 @@ def attempt(read: Callable[..., Any], value: Any, *arguments: Any) -> Any:
 
 def scalar_reader(node: Node) -> Callable[[Any], Any]:
     """Gives a value of another class as its JSON, so that a UUID fits a `str`."""
-    own = node.get("cls") or SCALARS[node["type"]] or tuple(map(type, node.get("expected", ())))
+    own = node.get("cls") or SCALAR_TYPES[node["type"]] or tuple(map(type, node.get("expected", ())))
 
     def read(value: Any) -> Any:
         kind = type(value)
         if kind in _JSON_SCALARS or (isinstance(value, own) and not is_library_data(kind)):
             return value
-        return None if _has_parts(kind) else attempt(plain, value)  # None fails as quickly, and with the same words
+        return None if has_parts(kind) else attempt(plain, value)  # the validator refuses None, so skip the work
 
     return read
 
@@ -87,7 +85,7 @@ def tag_reader(union: Node) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         get = value.get if isinstance(value, Mapping) else lambda name: attempt(attribute_of, value, name)
         tag = find(value) if callable(find) else next((tag for tag in map(get, names) if tag is not None), None)
-        if _has_parts(type(tag)):  # the message for an unknown tag would show all its fields
+        if has_parts(type(tag)):  # the message for an unknown tag would show all its fields
             return None
         return tag if isinstance(tag, Hashable) and tag in choices else attempt(plain, tag)
 
@@ -106,7 +104,7 @@ def as_list(value: Any) -> Any:
         return row_cells(value)
     if isinstance(value, Sequence | Set | ValuesView) and not isinstance(value, _TEXTS):
         return attempt(list, value)
-    if _has_parts(kind):
+    if has_parts(kind):
         raise PydanticKnownError("list_type")
     return attempt(plain, value)
 
@@ -140,128 +138,43 @@ def _members(value: Any) -> Any:
     if isinstance(value, Mapping):
         members = {key if type(key) is str else _KeyText(key): part for key, part in tuple(value.items())}
         return members if len(members) == len(value) else plain(value)  # which says that two keys are the same
-    if not _is_record(kind):
-        return None if _has_parts(kind) else plain(value)
-    if _writes_itself(kind):
-        return plain(value)
-    extras = getattr(value, "__pydantic_extra__", None) or {}
-    return {alias: attribute_of(value, name) for name, alias in _aliases(kind).items()} | extras
+    return None if has_parts(kind) and not is_record(kind) else plain(value)
 
 
-# Records
-
-
-class RecordReader:
-    """Gives a record's validator a dict, an instance of its class, or an object that it has asked to read itself.
+def copied(value: Any, records: dict[int, Any] | None = None) -> Any:
+    """With a copy of each collection in it, for a validator that may change what the application still needs.
 
     Args:
-        node: The core schema of a model, a dataclass or a TypedDict.
-        config: The settings that apply to it.
-        rebuilds: Give an instance's fields, and not the instance.
-        copies: Give copies of an object's attributes.
+        value: Anything.
+        records: Copy models and dataclasses too, except an ORM's, and note each copy here by the original's id.
     """
-
-    def __init__(self, node: Node, config: Node, rebuilds: bool, copies: bool) -> None:
-        self._own = () if node["type"] == "typed-dict" else node.get("generic_origin") or node["cls"]
-        self._reads_objects = node["type"] == "model" and config.get("from_attributes")
-        self._rebuilds, self._copies = rebuilds, copies
-        self._names, self._extra = _input_names(node), config.get("extra_fields_behavior", "ignore")
-
-    def read(self, value: Any) -> Any:
-        """What stands for the record, in a form that its validator takes."""
-        if type(value) is dict:
-            return as_dict(value)
-        if isinstance(value, self._own):
-            return attempt(self._fields, value) if self._rebuilds else value
-        if isinstance(value, Mapping) or is_library_data(type(value)) or type(value).__module__ == "builtins":
-            return as_dict(value)
-        if self._reads_objects and not _is_record(type(value)):
-            return value
-        members = attempt(self._other_record if _is_record(type(value)) else self._object, value)
-        return copied(members) if self._copies else members
-
-    def _fields(self, instance: Any) -> Any:
-        return _attributes(instance, self._names) | (getattr(instance, "__pydantic_extra__", None) or {})
-
-    def _object(self, value: Any) -> Any:
-        """An object with none of the fields must not pass for a record whose fields all have defaults."""
-        return _attributes(value, self._names) or _members(value)
-
-    def _other_record(self, record: Any) -> Any:
-        """What it would send itself, and its attributes that are no fields, such as an ORM's relationships."""
-        members, kind = _members(record), type(record)
-        if type(members) is not dict or has_model_serializer(kind):
-            return members
-        aliases, fields = _aliases(kind), getattr(kind, "__pydantic_fields__", None) or kind.__dataclass_fields__
-        by_name = {name: members[alias] for name in self._names if (alias := aliases.get(name, name)) in members}
-        others = [name for name in self._names if name not in members and name not in fields and name not in by_name]
-        if self._extra != "ignore":  # its other fields are no extras
-            extras = getattr(record, "__pydantic_extra__", None) if self._extra == "allow" else None
-            members = {name: part for name, part in members.items() if name in self._names or name in (extras or ())}
-        return _attributes(record, others) | by_name | members
-
-
-def _input_names(record: Node) -> list[str]:
-    """The names and the aliases by which a record takes its fields."""
-    while not isinstance(fields := record.get("fields"), dict) and record["type"] != "dataclass-args":
-        record = record["schema"]  # past its before-validators
-    names = []
-    for name, field in fields.items() if isinstance(fields, dict) else ((each["name"], each) for each in fields or ()):
-        alias = field.get("validation_alias", [])
-        paths = [[alias]] if isinstance(alias, str) else alias if alias and isinstance(alias[0], list) else [alias]
-        names += [name, *(path[0] for path in paths if path)]
-    return [*dict.fromkeys(names)]
-
-
-def _attributes(value: Any, names: Iterable[str]) -> dict[str, Any]:
-    found = ((name, attribute_of(value, name, _MISSING)) for name in names)
-    return {name: part for name, part in found if part is not _MISSING and not (callable(part) and isroutine(part))}
-
-
-def copied(value: Any) -> Any:
-    """With a copy of each dict, list, set and record in it, except an ORM's."""
-    if (kind := type(value)) in _JSON_SCALARS:
+    if (kind := type(value)) in _JSON_SCALARS or is_library_data(kind):
         return value
-    if isinstance(value, dict):
-        return {key: copied(part) for key, part in tuple(value.items())}
-    if isinstance(value, list) or kind in (tuple, set):
-        return (list if isinstance(value, list) else kind)(map(copied, tuple(value)))
-    if not _is_record(kind) or is_mapped(kind):
+    if isinstance(value, Mapping):
+        return {key: copied(part, records) for key, part in tuple(value.items())}
+    if kind in (list, tuple, set):
+        return kind(copied(part, records) for part in tuple(value))
+    if isinstance(value, MutableSequence | ValuesView) and not isinstance(value, _TEXTS):
+        return [copied(part, records) for part in tuple(value)]
+    if records is None or not is_record(kind) or is_mapped(kind):
         return value
-    record = copy.copy(value)
-    for name, part in _attributes(value, sent_fields(kind)).items():
-        object.__setattr__(record, name, copied(part))
-    return record
+    if id(value) not in records:
+        record = records[id(value)] = copy.copy(value)
+        for name in sent_fields(kind):
+            if type(part := getattr(value, name, None)) in (list, tuple, set, dict) or is_record(type(part)):
+                object.__setattr__(record, name, copied(part, records))
+    return records[id(value)]
 
 
 @cache_by_class
-def _is_record(kind: type) -> bool:
+def is_record(kind: type) -> bool:
+    """Whether it is a model or a dataclass."""
     return issubclass(kind, BaseModel) or (hasattr(kind, "__dataclass_fields__") and not issubclass(kind, Enum))
 
 
 @cache_by_class
-def _has_parts(kind: type) -> bool:
+def has_parts(kind: type) -> bool:
     """Whether its JSON is surely an object or an array."""
-    if _is_record(kind):
+    if is_record(kind):
         return not (issubclass(kind, RootModel) or has_model_serializer(kind))
     return issubclass(kind, dict | list | tuple) and not issubclass(kind, Enum)
-
-
-@cache_by_class
-def _writes_itself(kind: Any) -> bool:
-    """Whether a record's JSON may differ from its attributes, as it does where a serializer masks one."""
-    schema = getattr(kind, "__pydantic_core_schema__", {"type": "any"})
-    parts = nodes_in(schema, "function-plain", "function-wrap", "model-field", "dataclass-field", "computed-field")
-    serializers = [each["function"] for each in parts if callable(each.get("function"))]
-    is_conditional = any("serialization_exclude_if" in each for each in parts)
-    return issubclass(kind, RootModel) or is_conditional or any(map(is_applications, serializers))
-
-
-@cache_by_class
-def _aliases(kind: Any) -> dict[str, str]:
-    """The name that each field of a record is sent by."""
-    fields = getattr(kind, "__pydantic_fields__", {})
-    aliases = {name: getattr(fields.get(name), "serialization_alias", None) for name in sent_fields(kind)}
-    aliases |= {name: field.alias for name, field in getattr(kind, "__pydantic_computed_fields__", {}).items()}
-    by_alias = getattr(kind, "model_config", {}).get("serialize_by_alias") is not False
-    return {name: alias if alias and by_alias else name for name, alias in aliases.items()}

@@ -26,7 +26,7 @@ from onmcp.catalog.containers import as_builtin, builtin_for
 from onmcp.catalog.parameters import evaluate
 from onmcp.catalog.pictures import picture_converter
 from onmcp.protocol.core_schemas import core_schema_of, with_stand_ins
-from onmcp.protocol.foreign import cache_by_class, sdk_names
+from onmcp.protocol.foreign import cache_by_class, class_names, sdk_names
 from onmcp.protocol.hints import evaluate_hint, map_arguments, namespace_of
 from onmcp.protocol.model import Model
 from onmcp.spelling import annotations_of
@@ -118,9 +118,9 @@ def attribute_type(kind: type, name: str) -> Any:
         return Any
     except Exception as error:  # an annotation is arbitrary code
         raise TypeError(f"{kind.__name__}.{name} has a type that cannot be sent: {error}") from None
-    origin: object = get_origin(hint)
-    is_wrapped = origin is ClassVar or origin is Final or hasattr(origin, "__set__")  # as in SQLAlchemy's Mapped[User]
-    return get_args(hint)[-1] if is_wrapped else hint
+    origin: Any = get_origin(hint)
+    is_descriptor = hasattr(origin, "__set__") or "Mapped" in class_names(origin, ("sqlalchemy",))
+    return get_args(hint)[-1] if is_descriptor or origin is ClassVar or origin is Final else hint
 
 
 def holds_record(annotation: Any) -> bool:

@@ -130,18 +130,19 @@ _AS_TEXT: dict[type, Callable[[Any], Any]] = {
 }
 _COMMON: dict[type, Callable[[Any], Any]] = {float: _float, dict: _object, list: _array, tuple: _array, **_AS_TEXT}
 """By exact type. A dict is quicker to ask than the cache of `_converter`."""
-_SCALARS = ALWAYS_PLAIN.union({float}, _AS_TEXT)
+SCALARS = ALWAYS_PLAIN.union({float}, _AS_TEXT)
+"""The commonest types that have no parts."""
 
 
 @cache_by_class
-def _converter(kind: Any) -> Callable[[Any], Any]:
+def _converter(kind: Any) -> Callable[..., Any]:
     for name in class_names(kind, _DATA_PACKAGES):
         if name in _DATA_CONVERTERS:
             return _DATA_CONVERTERS[name]
     if issubclass(kind, Enum):
         return lambda member: plain(member.value)
     if hasattr(kind, "__pydantic_core_schema__") and hasattr(kind, "__pydantic_fields__"):
-        return partial(_model, serializer_of(as_sent(kind.__pydantic_core_schema__), kind, lambda _, other: other))
+        return partial(_model, serializer_of(as_sent(kind.__pydantic_core_schema__), kind))
     if hasattr(kind, "__dataclass_fields__"):
         return partial(_dataclass, sent_fields(kind))
     if issubclass(kind, timedelta):
@@ -171,7 +172,7 @@ def refuse_iterators(value: Any, seen: set[int]) -> None:
         raise Unsendable("an iterator cannot be checked against the declared type; put list(...) around it")
     seen.add(id(value))  # a value may lead back to itself
     for _, part in parts_of(value):
-        if type(part) not in _SCALARS and id(part) not in seen:
+        if type(part) not in SCALARS and id(part) not in seen:
             refuse_iterators(part, seen)
 
 
@@ -211,26 +212,29 @@ def _refuse(value: object) -> NoReturn:
 # Models
 
 
-def serializer_of(schema: Any, model: Any, as_instance: AsInstance, *, exact: bool = False) -> Callable[[Any], Any]:
-    """A function that turns values into plain ones. NaN and infinity stay, for the caller to refuse.
+def serializer_of(
+    schema: Any, model: Any, as_instance: AsInstance | None = None, *, exact: bool = False
+) -> Callable[..., Any]:
+    """A function that makes a value plain, or its fields in `include`. NaN stays, for the caller to refuse.
 
     Args:
         schema: From `as_sent`.
         model: The class at the schema's root, whose settings then apply to untyped values too.
-        as_instance: Is given a record's class, and a value in its place that is of another. It may raise.
+        as_instance: Is given a record's class, and a value in its place that is of another. It may raise. Without it,
+            the function takes only instances of `model`, and such a value inside one is written as it is.
         exact: Raise ValueError for any other value of another type than the schema's.
     """
     settings = getattr(model, "model_config", {})
     config: Any = {key: settings[key] for key in _FORMAT_SETTINGS if key in settings}
-    schema = rewrite(schema, partial(_checking_record, as_instance))
+    schema = rewrite(schema, partial(_checking_record, None if as_instance else model, as_instance))
     serializer = SchemaSerializer(schema, config | {"ser_json_inf_nan": "constants"}, _use_prebuilt=False)
-    dump, warnings = serializer.to_python, "error" if exact else False
-    return lambda value: dump(value, mode="json", by_alias=True, fallback=inside_model, warnings=warnings)  # type: ignore[arg-type]
+    warnings: Any = "error" if exact else False
+    return partial(serializer.to_python, mode="json", by_alias=True, fallback=inside_model, warnings=warnings)
 
 
-def _checking_record(as_instance: AsInstance, node: Node, _: Node) -> Node:
+def _checking_record(known: Any, as_instance: AsInstance | None, node: Node, _: Node) -> Node:
     """pydantic writes whatever is in a value's `__dict__`, even if the value is of another class, or not yet loaded."""
-    if node["type"] not in ("model", "dataclass"):
+    if node["type"] not in ("model", "dataclass") or node["cls"] is known:
         return node
     kind = node.get("generic_origin") or node["cls"]
     if "serialization" in node and not has_model_serializer(kind):  # that of an annotation, which may take any value
@@ -240,16 +244,23 @@ def _checking_record(as_instance: AsInstance, node: Node, _: Node) -> Node:
     def checked(value: Any) -> Any:
         if type(value) is whole:
             return value
-        return loaded(value) if isinstance(value, kind) else as_instance(node["cls"], value)
+        if isinstance(value, kind):
+            return loaded(value)
+        return value if as_instance is None else as_instance(node["cls"], value)
 
     serializer = core_schema.plain_serializer_function_ser_schema(checked, return_schema=node)
     return dict(core_schema.any_schema(serialization=serializer))
 
 
-def _model(dump: Callable[[Any], Any], model: Any) -> Any:
+def plain_fields(model: Any, names: set[str]) -> Any:
+    """As `plain`, for some fields of a model or of a pydantic dataclass, which the caller has read already."""
+    return _converter(type(model))(model, names)
+
+
+def _model(dump: Callable[..., Any], model: Any, names: set[str] | None = None) -> Any:
     if second_pass.get():
         refuse_iterators(model, set())  # pydantic reads a model's iterators itself
-    copy = dump(model)
+    copy = dump(model if names else loaded(model), include=names)
     if not _model_depth.get():
         check_finite(copy)
     return copy

@@ -19,9 +19,8 @@ _KEY_FILES = """
     deploy_key private_key privatekey privkey private*.asc secret*.asc *key.der *.key.txt *.pem.txt !*.pub
 """
 _KEYS = PatternList(map(Pattern.parse, _KEY_FILES.split()), ignore_case=False)
-_PEM_KEY = re.compile(  # with its first line, so that a mere mention of the header passes. In JSON, a break is escaped.
-    r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])++(?:[\w+/]{40}|Proc-Type:|Version:|Comment:)"
-)
+# The header, and soon after it base64, however the line break is quoted. A mere mention of the header passes.
+_PEM_KEY = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----.{0,120}?[A-Za-z0-9+/]{32}", re.DOTALL)
 _BACKUP_SUFFIXES = re.compile(r"(?:\.(?:bak|backup|old|orig|save|[0-9][0-9_-]*|~[0-9]+~)|~)+\Z")
 
 
