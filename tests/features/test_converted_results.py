@@ -41,18 +41,6 @@ def client(connect):
     return connect()
 
 
-@pytest.fixture
-def call(server, client):
-    def call(value, annotation=Any):
-        def t() -> annotation:
-            return value
-
-        server.tools.add("t", call=t)
-        return client.tool("t")
-
-    return call
-
-
 def sent(result):
     return json.loads(text(result))
 

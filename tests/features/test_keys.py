@@ -54,18 +54,6 @@ def client(connect):
     return connect()
 
 
-@pytest.fixture
-def call(server, client):
-    def call(value, annotation=Any):
-        def t() -> annotation:
-            return value
-
-        server.tools.add("t", call=t)
-        return client.tool("t")
-
-    return call
-
-
 def holding(annotation, members):
     return create_model("Holder", members=annotation)(members=members)
 

@@ -59,15 +59,6 @@ def returning(value, annotation=Any):
     return t
 
 
-@pytest.fixture
-def call(server, client):
-    def call(value, annotation=Any):
-        server.tools.add("t", call=returning(value, annotation))
-        return client.tool("t")
-
-    return call
-
-
 def rows(query):
     with sql.create_engine("sqlite://", poolclass=sql.NullPool).connect() as connection:
         return connection.execute(sql.text(query)).all()

@@ -21,8 +21,8 @@ from onmcp.protocol.core_schemas import core_schema_of, nodes_in
 from onmcp.protocol.errors import BadResult, describe
 from onmcp.protocol.explaining import explain
 from onmcp.protocol.foreign import cache_by_class
+from onmcp.protocol.records import MISPLACED_PICTURE
 from onmcp.protocol.values import (
-    MISPLACED_PICTURE,
     as_sent,
     plain,
     refuse_iterators,

@@ -18,8 +18,9 @@ from onmcp.protocol.core_schemas import Node
 from onmcp.protocol.errors import BadResult
 from onmcp.protocol.finite import NotFinite
 from onmcp.protocol.foreign import cache_by_class
+from onmcp.protocol.libraries import is_row, row_cells, row_members, unwrapper_of
 from onmcp.protocol.records import Unsendable, attribute_of, has_model_serializer, is_mapped, sent_fields
-from onmcp.protocol.values import ALWAYS_PLAIN, is_library_data, is_row, key_text, plain, row_cells, row_members
+from onmcp.protocol.values import ALWAYS_PLAIN, by_key_text, key_text, plain
 
 SCALAR_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("str", "bool", "int", "float", "uuid", "url", "literal", "enum"), ()),
@@ -59,7 +60,7 @@ def scalar_reader(node: Node) -> Callable[[Any], Any]:
 
     def read(value: Any) -> Any:
         kind = type(value)
-        if kind in _JSON_SCALARS or (isinstance(value, own) and not is_library_data(kind)):
+        if kind in _JSON_SCALARS or (isinstance(value, own) and not unwrapper_of(kind)):
             return value
         return None if has_parts(kind) else attempt(plain, value)  # the validator refuses None, so skip the work
 
@@ -73,8 +74,7 @@ def as_optional(value: Any) -> Any:
 
 def as_library_json(value: Any) -> Any:
     """A row as a dict, and a value of numpy's or pandas' as its JSON. Anything else stays as it is."""
-    kind = type(value)
-    return attempt(row_members if is_row(kind) else plain, value) if is_library_data(kind) else value
+    return as_dict(value) if unwrapper_of(type(value)) else value
 
 
 def tag_reader(union: Node) -> Callable[[Any], Any]:
@@ -134,7 +134,7 @@ def as_dict(value: Any) -> Any:
 
 def _members(value: Any) -> Any:
     if is_row(kind := type(value)):
-        return row_members(value)
+        return by_key_text(row_members(value).pairs)
     if isinstance(value, Mapping):
         members = {key if type(key) is str else _KeyText(key): part for key, part in tuple(value.items())}
         return members if len(members) == len(value) else plain(value)  # which says that two keys are the same
@@ -148,7 +148,7 @@ def copied(value: Any, records: dict[int, Any] | None = None) -> Any:
         value: Anything.
         records: Copy models and dataclasses too, except an ORM's, and note each copy here by the original's id.
     """
-    if (kind := type(value)) in _JSON_SCALARS or is_library_data(kind):
+    if (kind := type(value)) in _JSON_SCALARS or unwrapper_of(kind):
         return value
     if isinstance(value, Mapping):
         return {key: copied(part, records) for key, part in tuple(value.items())}

@@ -7,8 +7,9 @@ from typing import Any
 from onmcp.catalog.readers import as_dict, attempt, copied, has_parts, is_record
 from onmcp.protocol.core_schemas import Node, is_applications, nodes_in
 from onmcp.protocol.foreign import cache_by_class
+from onmcp.protocol.libraries import unwrapper_of
 from onmcp.protocol.records import attribute_of, sent_fields
-from onmcp.protocol.values import SCALARS, is_library_data, plain, plain_fields
+from onmcp.protocol.values import SCALARS, plain, plain_fields
 
 _MISSING: Any = object()
 
@@ -46,7 +47,7 @@ class RecordReader:
             members = attempt(plain, value)
         elif is_record(kind):
             members = attempt(self._from_other_record, value)
-        elif isinstance(value, Mapping) or is_library_data(kind) or kind.__module__ == "builtins":
+        elif isinstance(value, Mapping) or unwrapper_of(kind) or kind.__module__ == "builtins":
             members = as_dict(value)
         elif self._reads_objects:
             return value

@@ -2,17 +2,26 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic.fields import FieldInfo
 
-from onmcp.protocol.foreign import cache_by_class
+from onmcp.protocol.foreign import cache_by_class, picture_name
 from onmcp.protocol.hints import evaluate_hint, namespace_of
 from onmcp.spelling import annotations_of
+
+MISPLACED_PICTURE = "a picture goes alone or in a list beside the data, and one is inside the data"
 
 
 class Unsendable(TypeError):
     """A value that has no JSON. The text holds none of the application's data."""
+
+
+def refuse(value: object) -> NoReturn:
+    """Raise Unsendable for a value of a class that has no JSON."""
+    if picture_name(type(value)):
+        raise Unsendable(MISPLACED_PICTURE)
+    raise Unsendable(f"a value of the type {type(value).__name__} has no JSON form")
 
 
 def attribute_of(record: Any, name: str, default: Any = None) -> Any:

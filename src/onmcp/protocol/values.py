@@ -11,21 +11,19 @@ from enum import Enum
 from functools import partial
 from io import IOBase
 from math import isfinite
-from typing import Any, NoReturn
+from typing import Any
 from uuid import UUID
 
-import pybase64
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import SchemaSerializer, core_schema, to_json, to_jsonable_python
 
 from onmcp.protocol.core_schemas import Node, is_applications, rewrite
 from onmcp.protocol.finite import NotFinite, check_finite
-from onmcp.protocol.foreign import cache_by_class, class_names, picture_name
-from onmcp.protocol.records import Unsendable, has_model_serializer, is_mapped, loaded, parts_of, sent_fields
+from onmcp.protocol.foreign import cache_by_class, class_names
+from onmcp.protocol.libraries import PACKAGES, Members, unwrapper_of
+from onmcp.protocol.records import Unsendable, has_model_serializer, is_mapped, loaded, parts_of, refuse, sent_fields
 
 AsInstance = Callable[[type, Any], Any]
-
-MISPLACED_PICTURE = "a picture goes alone or in a list beside the data, and one is inside the data"
 
 ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
 """The types whose every value is JSON as it is. A float may be NaN."""
@@ -33,12 +31,10 @@ ALWAYS_PLAIN = frozenset({str, int, bool, type(None)})
 DATA_CLASS = "onmcp_data_class"
 """The key under which `as_sent` notes, in a node's metadata, the class of numpy's or the like that it left untyped."""
 
-_DATA_PACKAGES = ("numpy", "pandas", "sqlalchemy", "sqlite3")
 _FORMAT_SETTINGS = ("ser_json_bytes", "ser_json_timedelta", "ser_json_temporal")
 _SAME_KEYS = "two keys or columns have the same name"
 _KEYS_THAT_DIFFER_AS_TEXT = ("str", "int", "bool", "date", "uuid")
 _MAX_MODEL_DEPTH = 64
-_DECIMALS_OF_UNIT = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
 _YEARS_AND_DAYS = re.compile(r"P(\d+)Y(?:(\d+)D)?")
 
 _model_depth = ContextVar("model_depth", default=0)
@@ -99,10 +95,11 @@ def _float(number: float) -> float:
 
 def _record(pairs: Collection[tuple[Any, Any]]) -> dict[str, Any]:
     """From pairs whose keys may be of any type, and may clash."""
-    return _object(_distinct(pairs))
+    return _object(by_key_text(pairs))
 
 
-def _distinct(pairs: Collection[tuple[Any, Any]]) -> dict[str, Any]:
+def by_key_text(pairs: Collection[tuple[Any, Any]]) -> dict[str, Any]:
+    """A dict of these keys and values, with each key as its text. Raises Unsendable if two are the same."""
     members = {key if type(key) is str else key_text(key): item for key, item in pairs}
     if len(members) < len(pairs):
         raise Unsendable(_SAME_KEYS)
@@ -136,9 +133,10 @@ SCALARS = ALWAYS_PLAIN.union({float}, _AS_TEXT)
 
 @cache_by_class
 def _converter(kind: Any) -> Callable[..., Any]:
-    for name in class_names(kind, _DATA_PACKAGES):
-        if name in _DATA_CONVERTERS:
-            return _DATA_CONVERTERS[name]
+    if unwrap := unwrapper_of(kind):
+        return lambda value: plain(unwrap(value))
+    if kind is Members:
+        return lambda members: _record(members.pairs)
     if issubclass(kind, Enum):
         return lambda member: plain(member.value)
     if hasattr(kind, "__pydantic_core_schema__") and hasattr(kind, "__pydantic_fields__"):
@@ -152,7 +150,7 @@ def _converter(kind: Any) -> Callable[..., Any]:
     if issubclass(kind, Mapping):
         return lambda mapping: _record(mapping.items())
     if issubclass(kind, IOBase | memoryview):
-        return _refuse
+        return refuse
     if issubclass(kind, Iterator):
         return _iterator
     if issubclass(kind, Sequence | Set | ValuesView) and not issubclass(kind, str | bytes | bytearray):
@@ -188,7 +186,7 @@ def _by_own_schema(value: Any) -> Any:
     try:
         return _adapter_of(type(value)).dump_python(value, mode="json", warnings="error")
     except (ValueError, TypeError, PydanticUserError):
-        _refuse(value)
+        refuse(value)
 
 
 @cache_by_class
@@ -201,12 +199,6 @@ def _in_days(written: Any) -> Any:
     if type(written) is not str or "Y" not in written:
         return written
     return _YEARS_AND_DAYS.sub(lambda found: f"P{int(found[1]) * 365 + int(found[2] or 0)}D", written)
-
-
-def _refuse(value: object) -> NoReturn:
-    if picture_name(type(value)):
-        raise Unsendable(MISPLACED_PICTURE)
-    raise Unsendable(f"a value of the type {type(value).__name__} has no JSON form")
 
 
 # Models
@@ -301,7 +293,7 @@ def _as_sent(node: Node, config: Node) -> Node:
             pass
         case {"type": "any"}:
             node |= untyped
-        case {"type": "is-instance", "cls": kind} if class_names(kind, _DATA_PACKAGES):
+        case {"type": "is-instance", "cls": kind} if class_names(kind, PACKAGES):
             if "serialization" not in node:
                 node["metadata"] = node.get("metadata", {}) | {DATA_CLASS: kind}
             return untyped | {key: node[key] for key in ("serialization", "metadata") if key in node}
@@ -359,117 +351,3 @@ _OPTIONAL_DATETIME_SERIALIZER = core_schema.wrap_serializer_function_ser_schema(
     lambda moment, serialize: serialize(moment) if moment == moment else None,  # pandas' NaT passes as a datetime
     when_used="unless-none",
 )
-
-
-# numpy, pandas and database rows
-
-
-@cache_by_class
-def is_library_data(kind: type) -> bool:
-    """Whether it is a class of numpy, pandas or a database that has a JSON form of its own here."""
-    return not _DATA_CONVERTERS.keys().isdisjoint(class_names(kind, _DATA_PACKAGES))
-
-
-def is_row(kind: type) -> bool:
-    """Whether it is a database's row."""
-    return _converter(kind) is _row
-
-
-def row_cells(row: Any) -> list[Any]:
-    """A row's values as they are, but for bytes, which are in base64."""
-    cells = row.values() if isinstance(row, Mapping) else row
-    return [pybase64.b64encode_as_string(cell) if isinstance(cell, bytes | memoryview) else cell for cell in cells]
-
-
-def row_members(row: Any) -> dict[str, Any]:
-    """The `row_cells` by their columns' names. SQLAlchemy's `_fields` is public, as a named tuple's is."""
-    return _named(row._fields if hasattr(row, "_fields") else row.keys(), row)
-
-
-def _named(names: Iterable[Any], row: Any) -> dict[str, Any]:
-    return _distinct(list(zip(names, row_cells(row), strict=True)))
-
-
-def _row(row: Any) -> dict[str, Any]:
-    return _object(row_members(row))
-
-
-def _numpy_array(array: Any) -> Any:
-    if array.dtype.kind in "MmV":  # `tolist` would give a time as a count of nanoseconds, and a record without names
-        return _array(array) if array.ndim else plain(array[()])
-    return plain(array.tolist())
-
-
-def _numpy_duration(duration: Any) -> Any:
-    """Python's own durations have no months, and nothing shorter than a microsecond."""
-    unit = sys.modules["numpy"].datetime_data(duration.dtype)[0]
-    if duration != duration:
-        return None
-    if unit in ("Y", "M"):
-        return _iso_duration(int(duration.astype("timedelta64[M]").astype("int64")), "P{}M")
-    if unit in _DECIMALS_OF_UNIT and duration != duration.astype("timedelta64[us]"):
-        ticks = int(duration.astype(f"timedelta64[{unit}]").astype("int64"))
-        return _iso_duration(Decimal(f"{ticks}e-{_DECIMALS_OF_UNIT[unit]}"), "PT{:f}S")
-    return plain(duration.astype("timedelta64[us]").item())
-
-
-def _iso_duration(amount: int | Decimal, form: str) -> str:
-    return "-" * (amount < 0) + form.format(abs(amount))
-
-
-def _pandas_time(value: Any) -> Any:
-    has_nanoseconds = getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0)
-    return value.isoformat() if has_nanoseconds else _in_days(_scalar(value))
-
-
-def _cells(column: Any) -> list[Any]:
-    return [None if missing else cell for cell, missing in zip(column.tolist(), column.isna(), strict=True)]
-
-
-def _is_labelled(index: Any) -> bool:
-    """Whether an index holds data, and not only the rows' positions."""
-    if index.name is not None or (len(index) > 0 and index.dtype.kind not in "iu"):
-        return True
-    labels: list[int] = index.tolist()
-    return labels != [*range(len(index))]
-
-
-def _series(series: Any) -> Any:
-    """A list has only positions, so any other labels make it an object."""
-    cells, index = _cells(series), series.index
-    if _is_labelled(index):
-        return _record(list(zip(index, cells, strict=True)))
-    return _array(cells)
-
-
-def _frame(frame: Any) -> list[dict[str, Any]]:
-    columns = [(key_text(name), _cells(column)) for name, column in frame.items()]
-    if _is_labelled(frame.index):
-        index = frame.iloc[:, :0].set_axis([], axis="columns").reset_index()
-        levels = [(key_text(name), _cells(level)) for name, level in index.items()]
-        levels = [level for level in levels if level not in columns]  # one may be a column already
-        if frame.index.names == [None] and "index" in dict(columns):
-            levels = [("level_0", cells) for _, cells in levels]  # as pandas names it then
-        columns = levels + columns
-    names = [name for name, _ in columns]
-    rows = zip(*(cells for _, cells in columns), strict=True)
-    return _array(_distinct(list(zip(names, row, strict=True))) for row in rows)
-
-
-_DATA_CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("Row", "RowMapping"), _row),
-    "ndarray": _numpy_array,
-    "datetime64": lambda moment: str(moment) if moment == moment else None,
-    "timedelta64": _numpy_duration,
-    "void": lambda record: _object(_named(record.dtype.names, record)) if record.dtype.names else _refuse(record),
-    "floating": lambda number: _float(float(number)),
-    "clongdouble": _refuse,
-    "generic": lambda scalar: plain(scalar.item()),
-    "DataFrame": _frame,
-    "Series": _series,
-    "MultiIndex": _array,
-    **dict.fromkeys(("Index", "ExtensionArray"), lambda column: _array(_cells(column))),
-    **dict.fromkeys(("NaTType", "NAType"), lambda _: None),
-    **dict.fromkeys(("Timestamp", "Timedelta"), _pandas_time),
-    **dict.fromkeys(("Period", "Interval", "dtype", "ExtensionDtype"), str),
-}
