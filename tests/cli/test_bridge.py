@@ -83,6 +83,23 @@ def test_the_application_may_start_later(host, server, version):
         assert assistant.heard()["params"]["uri"] == "shop://text"
 
 
+@contextmanager
+def hosted_once_free(port):
+    """On Windows, a killed process may hold its port for a moment after it has been waited for."""
+    host = HTTPHost(shop.make(), port=port)
+
+    def starts():
+        with suppress(OSError):
+            host.start()
+        return host.active
+
+    eventually(starts)
+    try:
+        yield
+    finally:
+        host.stop()
+
+
 @each_era
 def test_a_call_that_may_have_run_is_not_repeated(version, tmp_path):
     (mark := tmp_path / "mark").touch()
@@ -94,7 +111,7 @@ def test_a_call_that_may_have_run_is_not_repeated(version, tmp_path):
             pid = python_of(application).pid
             application.kill()
             application.wait()
-            with HTTPHost(shop.make(), port=int(url.split(":")[2].removesuffix("/mcp"))):
+            with hosted_once_free(int(url.split(":")[2].removesuffix("/mcp"))):
                 assert "may have run" in assistant.reply(call)["error"]["message"]
                 assert assistant.tool("add", a=1)["content"][0]["text"] == "2"
     assert mark.read_text().split() == [str(pid)]
