@@ -13,7 +13,7 @@ from pydantic_core import core_schema
 from onmcp.catalog import readers
 from onmcp.catalog.conversion import validator_of
 from onmcp.catalog.record_reader import RecordReader
-from onmcp.protocol.core_schemas import Node, is_applications, nodes_in, rewrite
+from onmcp.protocol.core_schemas import Node, definitions_in, is_applications, nodes_in, rewrite
 from onmcp.protocol.records import has_sqlmodels_init
 from onmcp.protocol.values import plain
 
@@ -33,8 +33,7 @@ def builder_of(schema: Node, rebuilds: bool = False) -> Callable[[Any], Any]:
     """
     copies = any(map(_runs_applications_code, nodes_in(schema, "model", "dataclass", *_FUNCTIONS)))
     schema = rewrite(schema, _by_json_branch)
-    definitions = {each["ref"]: each for each in schema.get("definitions", ())}
-    record_reader = partial(RecordReader, definitions=definitions, rebuilds=rebuilds, copies=copies)
+    record_reader = partial(RecordReader, definitions=definitions_in(schema), rebuilds=rebuilds, copies=copies)
     schema = rewrite(schema, partial(_with_readers, record_reader, copies))
     validator = validator_of(rewrite(schema, _with_every_field) if rebuilds else schema)
     return partial(validator.validate_python, by_name=True)

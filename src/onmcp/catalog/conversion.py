@@ -12,7 +12,7 @@ from onmcp.catalog.coercion import Coercer, coercer_for
 from onmcp.catalog.portable import checking_schema, exact_schema, is_recursive
 from onmcp.catalog.unions import UnionLimit
 from onmcp.protocol.codec import SMALL_BYTES, JSONObject, decode, encode_finite
-from onmcp.protocol.core_schemas import Node, is_applications, rewrite
+from onmcp.protocol.core_schemas import Node, definitions_in, is_applications, rewrite
 from onmcp.protocol.errors import InvalidArguments, describe
 from onmcp.protocol.finite import NotFinite
 from onmcp.protocol.records import is_mapped
@@ -137,8 +137,7 @@ def validator_of(schema: Mapping[str, Any]) -> SchemaValidator:
     is not a date, a duration has no months or years, an enum's number may be a key, and keys that become equal are
     refused.
     """
-    definitions = {each["ref"]: each for each in schema.get("definitions", ())}
-    return SchemaValidator(rewrite(schema, partial(_guarded, definitions)), _use_prebuilt=False)
+    return SchemaValidator(rewrite(schema, partial(_guarded, definitions_in(schema))), _use_prebuilt=False)
 
 
 def _guarded(definitions: dict[str, Node], node: Node, config: Node) -> Node:

@@ -12,15 +12,11 @@ from onmcp.catalog.coercion import READ_BY_VALIDATOR
 from onmcp.protocol.codec import JSONObject, to_plain
 from onmcp.protocol.core_schemas import is_applications
 from onmcp.protocol.errors import BadResult
-from onmcp.protocol.schema import check_schema, map_parts
+from onmcp.protocol.schema import BOUNDS, check_schema, map_parts
 from onmcp.protocol.values import key_text
 
 _DEFINITIONS = "#/$defs/"
 _NULL = {"type": "null"}
-_BOUNDS = {
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
-}
 _RELIABLE_FORMATS = ("date", "date-time", "uuid")
 
 
@@ -105,7 +101,7 @@ class _Output(_WithFlags):
         unbounded = _unbounded(described)
         if unbounded == described:
             return described
-        bounds = {key: described[key] for key in described.keys() & _BOUNDS}
+        bounds = {key: described[key] for key in described.keys() & BOUNDS}
         fits = "default" in described and bounds and not check_schema(bounds)(described["default"])
         return described if fits or described.get("default", ...) is None else unbounded  # defaults are not validated
 
@@ -171,7 +167,7 @@ def _reliable_formats(node: JSONObject) -> JSONObject:
 
 
 def _unbounded(node: JSONObject) -> JSONObject:
-    node = {key: value for key, value in node.items() if key not in _BOUNDS}
+    node = {key: value for key, value in node.items() if key not in BOUNDS}
     return node | {"anyOf": list(map(_unbounded, node["anyOf"]))} if "anyOf" in node else node
 
 

@@ -36,10 +36,10 @@ def guard_undescribed(schema: Node, write_as: Write) -> Node:
     beside_records = [node["cls"] for union in unions for node in nodes_in(union, "is-instance")]
 
     def prepare(node: Node, _: Node) -> Node:
-        if "generic_origin" in node and has_unknown_name(node):  # no value is a Page[User] of our stand-in for User
+        if "generic_origin" in node and _has_unknown_name(node):  # no value is a Page[User] of our stand-in for User
             node["cls"] = node["generic_origin"]
         elif node["type"] == "union":  # it takes the first choice that fits, and an unknown name fits any value
-            unknown = core_schema.union_schema([each for each in node["choices"] if has_unknown_name(each)])
+            unknown = core_schema.union_schema([each for each in node["choices"] if _has_unknown_name(each)])
             own, inherited = (rewrite(unknown, partial(guard, each)) for each in (_Reach.OWN_CLASS, _Reach.SUBCLASSES))
             node["choices"] = own["choices"] + inherited["choices"] + node["choices"]
         return node
@@ -100,7 +100,7 @@ def _guarded(node: Node, declared: Any, write_as: Write, reach: _Reach = _Reach.
     return dict(core_schema.no_info_plain_validator_function(read, serialization=serialization))
 
 
-def has_unknown_name(schema: Any) -> bool:
+def _has_unknown_name(schema: Any) -> bool:
     """Whether a schema, or a union's choice with its label, has a name that only type checkers see."""
     parts = nodes_in({"type": "union", "choices": [schema]}, "is-instance")
     return any(isinstance(part["cls"], Unresolved) for part in parts)

@@ -49,8 +49,10 @@ def call_tool(inspector: Inspector, name: str, words: Sequence[str], output: str
     with inspector as client:
         tool = next((tool for tool in client.list_tools().tools if tool.name == name), None) if texts else None
         if tool:
-            _refuse_misspelt(texts, tidied(tool.input_schema).get("properties", {}))
-        arguments = (coercer_for(tidied(tool.input_schema))(texts) if tool else texts) | values
+            schema = tidied(tool.input_schema)
+            _refuse_misspelt(texts, schema.get("properties", {}))
+            texts = coercer_for(schema)(texts)
+        arguments = texts | values
         result = client.request_tool(name, arguments, timeout=client.timeout if _is_timeout_given() else None)
     parts = [*map(_part, result.content)] or ([as_json(result.structured_content)] if result.is_structured else [])
     if json:

@@ -95,6 +95,11 @@ def nodes_in(schema: Node, *types: str) -> list[Node]:
     return found
 
 
+def definitions_in(schema: Mapping[str, Any]) -> dict[str, Node]:
+    """The schemas that its references lead to, by their names."""
+    return {each["ref"]: each for each in schema.get("definitions", ())}
+
+
 def is_applications(function: object) -> bool:
     """Whether a validator or serializer is the application's, and not a part of one of pydantic's own types."""
     return not (getattr(function, "__module__", None) or "").startswith(("pydantic.", "pydantic_core"))

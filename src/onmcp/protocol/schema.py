@@ -15,6 +15,12 @@ JSONType = Literal["string", "number", "integer", "boolean", "array", "object"]
 
 MAX_EXPLAINED_BYTES = 4 * 1024
 
+BOUNDS = {
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+}
+"""The keywords that limit a number or a size."""
+
 _HOLD_ONE = {
     *("items", "contains", "unevaluatedItems", "additionalItems", "contentSchema", "not", "if", "then", "else"),
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
@@ -23,8 +29,7 @@ _HOLD_LIST = {"anyOf", "oneOf", "allOf", "prefixItems", "items"}
 _HOLD_NAMED = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _ASSERTIONS = {
     *("enum", "const", "default", "required", "pattern", "format", "multipleOf", "uniqueItems", "dependentRequired"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    *(bound + measure for bound in ("min", "max") for measure in ("Length", "Items", "Contains", "Properties")),
+    *("minContains", "maxContains", *BOUNDS),
 }
 _KEYWORDS = {keyword.lower(): keyword for keyword in _HOLD_ONE | _HOLD_LIST | _HOLD_NAMED | _ASSERTIONS}
 
